@@ -1,0 +1,1 @@
+"""An external gRPC cloud provider for the Kubernetes Cluster Autoscaler."""

@@ -1,0 +1,84 @@
+"""The public API for provider teams. Start with `Backend`, in `contract.py`.
+
+Only the names listed here are public; the modules behind them may move.
+"""
+
+from scalebridge.backend.context import Clock, Context
+from scalebridge.backend.contract import Backend
+from scalebridge.backend.errors import (
+    BackendError,
+    Conflict,
+    NotFound,
+    OutcomeUnknown,
+    OutOfCapacity,
+    Rejected,
+    SettingsError,
+    Throttled,
+    Unavailable,
+)
+from scalebridge.backend.groups import (
+    Failure,
+    Group,
+    Instance,
+    InstanceState,
+    NodeRef,
+    Options,
+    UnreadableGroup,
+)
+from scalebridge.backend.kubernetes import Kubernetes, KubernetesError
+from scalebridge.backend.machine import Machine
+from scalebridge.backend.names import Taint, check_label, is_device
+from scalebridge.backend.settings import (
+    ConfigPath,
+    Count,
+    Duration,
+    Labels,
+    Price,
+    Resources,
+    Settings,
+    Taints,
+)
+from scalebridge.backend.tags import NamedGroup, TemplateTags, read_template_tags
+from scalebridge.backend.units import format_quantity, parse_duration, parse_quantity
+
+__all__ = [
+    "Backend",
+    "BackendError",
+    "Clock",
+    "ConfigPath",
+    "Conflict",
+    "Context",
+    "Count",
+    "Duration",
+    "Failure",
+    "Group",
+    "Instance",
+    "InstanceState",
+    "Kubernetes",
+    "KubernetesError",
+    "Labels",
+    "Machine",
+    "NamedGroup",
+    "NodeRef",
+    "NotFound",
+    "Options",
+    "OutOfCapacity",
+    "OutcomeUnknown",
+    "Price",
+    "Rejected",
+    "Resources",
+    "Settings",
+    "SettingsError",
+    "Taint",
+    "Taints",
+    "TemplateTags",
+    "Throttled",
+    "Unavailable",
+    "UnreadableGroup",
+    "check_label",
+    "format_quantity",
+    "is_device",
+    "parse_duration",
+    "parse_quantity",
+    "read_template_tags",
+]

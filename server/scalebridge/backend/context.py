@@ -1,0 +1,74 @@
+"""What the service hands to each backend."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from scalebridge.backend.kubernetes import Kubernetes
+
+
+class Clock:
+    """Time, replaceable in tests."""
+
+    def now(self) -> float:
+        """Unix time, for comparing with a cloud's timestamps."""
+        return time.time()
+
+    def monotonic(self) -> float:
+        """Seconds that never go back, for timeouts."""
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class Once:
+    """Tells whether a message is new. Only the latest few thousand are remembered."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, None] = {}
+        self._lock = threading.Lock()
+
+    def is_new(self, message: str) -> bool:
+        with self._lock:
+            if message in self._seen:
+                return False
+            self._seen[message] = None
+            if len(self._seen) > 4096:
+                del self._seen[next(iter(self._seen))]
+            return True
+
+
+@dataclass(kw_only=True)
+class Context:
+    """Every field has a default, so a backend's tests can pass `Context()`."""
+
+    name: str = "backend"
+    """This backend's name in logs and metrics, unique within the service."""
+
+    prefix: str = ""
+    """What the service puts before a group's name to make its id."""
+
+    clock: Clock = field(default_factory=Clock)
+
+    kubernetes: Kubernetes | None = None
+    """None unless the configuration has a `kubernetes:` section."""
+
+    refresh: Callable[[], None] = lambda: None
+    """Ask for `list_groups` and `describe` to be called soon, as background work has news."""
+
+    hide: Callable[[str], None] = lambda secret: None
+    """Keep a secret that did not come through a `SecretStr` out of logs and errors."""
+
+    _warned: Once = field(default_factory=Once, init=False, repr=False)
+
+    @property
+    def log(self) -> logging.Logger:
+        return logging.getLogger(f"scalebridge.backends.{self.name}")
+
+    def warn_once(self, message: str) -> None:
+        """Tell the operator of something to correct, without repeating it at every poll."""
+        if self._warned.is_new(message):
+            self.log.warning("%s", message)

@@ -1,0 +1,51 @@
+"""Errors, named for what the core does next. Messages reach logs and the autoscaler's events."""
+
+
+class BackendError(Exception):
+    """A call to the cloud failed. `code` is the cloud's own name for the cause."""
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code or type(self).__name__
+
+
+class OutOfCapacity(BackendError):
+    """No stock or no quota, and nothing was ordered. The autoscaler tries another group."""
+
+
+class Conflict(BackendError):
+    """The group changed since it was read, or is busy. The core reads again and retries."""
+
+
+class Throttled(BackendError):
+    """The cloud wants fewer requests, and did nothing. The core waits `retry_after` seconds."""
+
+    def __init__(
+        self, message: str, *, retry_after: float | None = None, code: str | None = None
+    ) -> None:
+        super().__init__(message, code=code)
+        self.retry_after = retry_after
+
+
+class NotFound(BackendError):
+    """The group does not exist."""
+
+
+class Rejected(BackendError):
+    """The cloud refused, and would again: a missing permission, a lock, a bad request."""
+
+
+class Unavailable(BackendError):
+    """A read failed, or a write certainly never reached the cloud. Trying again is safe."""
+
+
+class OutcomeUnknown(BackendError):
+    """A write may have been applied: a timeout, a lost reply, a 5xx. The core reads to find out."""
+
+
+class SettingsError(ValueError):
+    """The backend cannot start with these settings. `key` is the dotted setting to correct."""
+
+    def __init__(self, message: str, *, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key

@@ -1,0 +1,140 @@
+"""What a backend reports of its groups. Times are seconds; instants are Unix time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from scalebridge.backend.errors import BackendError
+
+
+class InstanceState(StrEnum):
+    CREATING = "creating"
+    RUNNING = "running"
+    DELETING = "deleting"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Failure:
+    """Why ordered capacity will not arrive, in the cloud's own words."""
+
+    code: str
+    message: str = ""
+    out_of_capacity: bool = False
+    """True for stock and quota."""
+
+    def __post_init__(self) -> None:
+        # The autoscaler reads an empty code as "no failure".
+        if not self.code:
+            raise ValueError("a failure needs a code")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Instance:
+    """One machine."""
+
+    provider_id: str
+    """Its Node's `spec.providerID`, byte for byte. Empty only if the Node has none."""
+
+    state: InstanceState = InstanceState.RUNNING
+
+    failure: Failure | None = None
+    """Only for a creating machine that never ran: the autoscaler deletes it without a drain."""
+
+    created_at: float | None = None
+
+    uid: str = ""
+    """Tells two machines apart where the cloud reuses provider ids."""
+
+    node_name: str = ""
+    """Needed only when `provider_id` is empty."""
+
+    handle: Any = field(default=None, compare=False, repr=False)
+    """The backend's own data, handed back to `remove`."""
+
+    def __post_init__(self) -> None:
+        if not (self.provider_id or self.node_name):
+            raise ValueError("an instance needs a provider_id, or else a node_name")
+        if not isinstance(self.provider_id, str):
+            raise ValueError(f"provider_id must be text, not {self.provider_id!r}")
+        object.__setattr__(self, "state", InstanceState(self.state))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    """A group's overrides of the autoscaler's flags. None keeps the flag's value."""
+
+    scale_down_utilization_threshold: float | None = None
+    scale_down_gpu_utilization_threshold: float | None = None
+    scale_down_unneeded_time: float | None = None
+    scale_down_unready_time: float | None = None
+    max_node_provision_time: float | None = None
+    zero_or_max_node_scaling: bool | None = None
+    ignore_daemonsets_utilization: bool | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Group:
+    """A set of like machines, as one read found it."""
+
+    name: str
+    min_size: int
+    max_size: int
+    instances: tuple[Instance, ...] = ()
+
+    unfilled: int = 0
+    """Machines ordered that are not in `instances` yet."""
+
+    failure: Failure | None = None
+    """Why the latest order failed. Leave it out once a newer order has been placed.
+
+    It applies to `unfilled`, and to capacity that the cloud itself gave up since the last read.
+    """
+
+    options: Options = Options()
+
+    revision: str = ""
+    """Any text that changes when `describe` would answer differently."""
+
+    handle: Any = field(default=None, compare=False, repr=False)
+    """The backend's own data, such as an ETag, handed back to writes and `describe`."""
+
+    def __post_init__(self) -> None:
+        if not (self.name and isinstance(self.name, str)):
+            raise ValueError(f"a group needs a name, not {self.name!r}")
+        for key in ("min_size", "max_size", "unfilled"):
+            value = getattr(self, key)
+            if not isinstance(value, int) or not 0 <= value < 2**31:
+                raise ValueError(f"group {self.name}: {key} must be a count, not {value!r}")
+        if self.min_size > self.max_size:
+            raise ValueError(
+                f"group {self.name}: minimum {self.min_size} is above maximum {self.max_size}"
+            )
+        object.__setattr__(self, "instances", tuple(self.instances))
+
+    @property
+    def target(self) -> int:
+        """Machines that are not deleting, plus `unfilled`.
+
+        It is derived so that a size written from it is never below the machines that exist,
+        whatever the cloud's own counter says.
+        """
+        return self.unfilled + sum(i.state is not InstanceState.DELETING for i in self.instances)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UnreadableGroup:
+    """A group that exists but could not be read. The core keeps what it last knew."""
+
+    name: str
+    error: BackendError
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeRef:
+    """All that the autoscaler says of a node."""
+
+    provider_id: str = ""
+    name: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)

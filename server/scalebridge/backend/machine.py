@@ -1,0 +1,94 @@
+"""The description of a group's machine, from which the core builds the template node."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from scalebridge.backend.names import Taint, check_label, parse_resource
+
+_DEFAULT_PODS = Decimal(110)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Machine:
+    """Raises ValueError for anything Kubernetes would refuse on a Node."""
+
+    resources: Mapping[str, Decimal | int | str]
+    """Capacity, devices included: `{"cpu": 8, "memory": "32Gi", "nvidia.com/gpu": 1}`.
+
+    Leave out what is unknown; the operator can supply it by policy. `pods` defaults to 110.
+    """
+
+    reserved: Mapping[str, Decimal | int | str] = field(default_factory=dict)
+    """What the kubelet holds back from pods. Do not count DaemonSets."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """What nodes register with, beside the well-known labels made from the fields below."""
+
+    taints: tuple[Taint, ...] = ()
+    instance_type: str = ""
+    region: str = ""
+    zone: str = ""
+    os: str = "linux"
+    arch: str = "amd64"
+
+    image: str = ""
+    """Any text that changes with the boot image."""
+
+    gpu_model: str = ""
+    """The value for the GPU label, such as `nvidia-tesla-t4`."""
+
+    dra_driver: str = ""
+    """The driver that publishes the devices, if they are offered through DRA."""
+
+    hourly_price: float | None = None
+    """None if unknown, never 0."""
+
+    problem: str = ""
+    """What could not be found out, and what the operator can do about it."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "taints", tuple(self.taints))
+        self.allocatable()
+        for key, value in self.node_labels("node").items():
+            check_label(key, value)
+        check_label("gpu_model", self.gpu_model)
+        if self.hourly_price is not None and not 0 < self.hourly_price < math.inf:
+            raise ValueError(f"hourly_price must be above 0, or None, not {self.hourly_price}")
+
+    def capacity(self) -> dict[str, Decimal]:
+        return {"pods": _DEFAULT_PODS} | _amounts(self.resources)
+
+    def allocatable(self) -> dict[str, Decimal]:
+        reserved = _amounts(self.reserved)
+        return {
+            name: max(amount - reserved.get(name, 0), Decimal(0))
+            for name, amount in self.capacity().items()
+        }
+
+    def node_labels(self, hostname: str) -> dict[str, str]:
+        """Every label of such a node: the well-known ones, then `labels`."""
+        labels = {"kubernetes.io/hostname": hostname}
+        for key, older_key, value in (
+            ("kubernetes.io/os", "beta.kubernetes.io/os", self.os),
+            ("kubernetes.io/arch", "beta.kubernetes.io/arch", self.arch),
+            (
+                "node.kubernetes.io/instance-type",
+                "beta.kubernetes.io/instance-type",
+                self.instance_type,
+            ),
+            (
+                "topology.kubernetes.io/region",
+                "failure-domain.beta.kubernetes.io/region",
+                self.region,
+            ),
+            ("topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone", self.zone),
+        ):
+            if value := self.labels.get(key, value):
+                labels[key] = labels[older_key] = value
+        return labels | dict(self.labels)
+
+
+def _amounts(resources: Mapping[str, Decimal | int | str]) -> dict[str, Decimal]:
+    return {name: parse_resource(name, amount) for name, amount in resources.items()}

@@ -1,0 +1,87 @@
+"""Kubernetes' rules for labels, taints and resource names."""
+
+import re
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Decimal
+from typing import Self
+
+from scalebridge.backend.units import parse_quantity
+
+_WORD = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_DOMAIN = re.compile(r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*")
+_WORD_RULE = "up to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
+_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_BYTES = ("memory", "ephemeral-storage", "hugepages-")
+_COUNTS = ("pods", "attachable-volumes-")
+
+
+def check_key(key: str) -> str:
+    prefix, slash, word = key.rpartition("/")
+    if not _WORD.fullmatch(word) or (
+        slash and (len(prefix) > 253 or not _DOMAIN.fullmatch(prefix))
+    ):
+        raise ValueError(
+            f"{key!r} is not a valid key; use an optional lower-case domain and '/', "
+            f"then {_WORD_RULE}"
+        )
+    return key
+
+
+def check_value(value: str) -> str:
+    if value != "" and not _WORD.fullmatch(value):
+        raise ValueError(f"{value!r} is not a valid label value; use {_WORD_RULE}")
+    return value
+
+
+def check_label(key: str, value: str) -> None:
+    """Raise ValueError unless a Node could carry this label."""
+    check_key(key)
+    check_value(value)
+
+
+def is_device(resource: str) -> bool:
+    """Whether this is an extended resource, which appears only once its plugin has started."""
+    return "/" in resource and "kubernetes.io/" not in resource
+
+
+def parse_resource(name: str, value: str | int | Decimal) -> Decimal:
+    """Read one amount of a node's resource, by the rules for its name."""
+    check_key(name)
+    amount = parse_quantity(value)
+    if name.startswith(_BYTES):
+        if 0 < amount < 1 or str(value).endswith("m"):
+            raise ValueError(f"{name} of {value!r} is in fractions of a byte; use Mi or Gi")
+        return amount.to_integral_value(ROUND_CEILING)
+    if name != "cpu":
+        if "/" not in name and not name.startswith(_COUNTS):
+            raise ValueError(
+                f"{name!r} is not a resource; use cpu, memory, pods, ephemeral-storage, "
+                "hugepages-<size>, or a name with a domain such as nvidia.com/gpu"
+            )
+        if amount % 1:
+            raise ValueError(f"{name} must be a whole number, not {value!r}")
+    return amount
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Taint:
+    key: str
+    value: str = ""
+    effect: str
+
+    def __post_init__(self) -> None:
+        check_label(self.key, self.value)
+        if self.effect not in _EFFECTS:
+            raise ValueError(f"{self.effect!r} is not a taint effect; use {', '.join(_EFFECTS)}")
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read kubectl's form: `key=value:Effect` or `key:Effect`."""
+        pair, colon, effect = text.strip().rpartition(":")
+        if not colon:
+            raise ValueError(f"{text!r} is not a taint; write it like dedicated=ml:NoSchedule")
+        key, _, value = pair.partition("=")
+        return cls(key=key, value=value, effect=effect)
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"

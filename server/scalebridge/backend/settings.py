@@ -1,0 +1,106 @@
+"""Building blocks for a backend's settings.
+
+Every scalar of the file arrives as the text that was typed; the field's type converts it.
+Declare secrets as `pydantic.SecretStr`, and they are kept out of logs and errors.
+"""
+
+import difflib
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from scalebridge.backend.names import Taint, check_key, check_value, parse_resource
+from scalebridge.backend.units import parse_duration
+
+
+class Blank(str):
+    """A scalar that YAML reads as null. It unsets a setting, but is plain text in a label."""
+
+
+def suggest(word: str, known: list[str]) -> str:
+    """The remedy for a mistyped name."""
+    if nearest := difflib.get_close_matches(word[:100].lower(), known, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return f"use one of: {', '.join(sorted(known))}" if known else "remove it"
+
+
+class Settings(BaseModel):
+    """The base of every settings model. Unknown keys are errors."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data:
+            if key not in known and cls.model_config.get("extra") == "forbid":
+                details = {"key": key, "remedy": suggest(str(key), known)}
+                raise PydanticCustomError("unknown_key", "unknown key; {remedy}", details)
+        return {key: value for key, value in data.items() if not isinstance(value, Blank)}
+
+
+def _duration(value: object) -> object:
+    return parse_duration(value) if isinstance(value, str) else value
+
+
+def _resources(resources: dict[str, Any]) -> dict[str, Decimal]:
+    return {name: parse_resource(name, amount) for name, amount in resources.items()}
+
+
+def _taint(value: object) -> Taint:
+    if isinstance(value, Taint):
+        return value
+    if not isinstance(value, str):
+        raise ValueError('write a taint as one string, like "dedicated=ml:NoSchedule"')
+    return Taint.parse(value)
+
+
+def _distinct(taints: tuple[Taint, ...]) -> tuple[Taint, ...]:
+    seen: dict[tuple[str, str], Taint] = {}
+    for taint in taints:
+        if (other := seen.setdefault((taint.key, taint.effect), taint)) != taint:
+            raise ValueError(f"a node cannot have both {other} and {taint}; keep one")
+    return tuple(seen.values())
+
+
+def _beside_file(path: Path, info: ValidationInfo) -> Path:
+    if path.parts[:1] == ("~",):
+        return path.expanduser()
+    return Path((info.context or {}).get("directory", "")) / path
+
+
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+Price = Annotated[float, Field(gt=0)]
+
+Duration = Annotated[float, Field(ge=0), BeforeValidator(_duration, json_schema_input_type=str)]
+"""Seconds, written like `90s` or `1m30s`."""
+
+LabelKey = Annotated[str, AfterValidator(check_key)]
+LabelValue = Annotated[str, AfterValidator(check_value)]
+Labels = dict[LabelKey, LabelValue]
+Resources = Annotated[dict[str, Any], AfterValidator(_resources)]
+
+Taints = Annotated[
+    tuple[Annotated[Taint, PlainValidator(_taint, json_schema_input_type=str)], ...],
+    AfterValidator(_distinct),
+]
+
+ConfigPath = Annotated[Path, AfterValidator(_beside_file)]
+"""A path; a relative one starts from the configuration file's directory."""
