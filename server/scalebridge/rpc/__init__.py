@@ -1,0 +1,1 @@
+"""The gRPC side: the only place where the service meets protobuf."""
