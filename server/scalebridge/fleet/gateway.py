@@ -1,0 +1,163 @@
+"""The one place where a backend is called: it counts, checks answers, and tames errors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import structlog
+
+from scalebridge import backend as api
+from scalebridge.backend import (
+    Backend,
+    BackendError,
+    Group,
+    Instance,
+    Machine,
+    NodeRef,
+    OutcomeUnknown,
+    Unavailable,
+    UnreadableGroup,
+)
+from scalebridge.backend.context import Once
+from scalebridge.fleet.metrics import Metrics
+from scalebridge.fleet.secrets import Secrets
+from scalebridge.fleet.slots import MOST_UNFILLED
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+_KINDS = {
+    api.OutOfCapacity: "out_of_capacity",
+    api.Conflict: "conflict",
+    api.Throttled: "throttled",
+    api.NotFound: "not_found",
+    api.Rejected: "rejected",
+    api.Unavailable: "unavailable",
+    api.OutcomeUnknown: "outcome_unknown",
+}
+
+
+def key_of(instance: Instance) -> str:
+    return instance.provider_id or f"node/{instance.node_name}"
+
+
+class Gateway:
+    """Every method raises `BackendError` and nothing else."""
+
+    def __init__(self, backend: Backend[Any], metrics: Metrics, secrets: Secrets) -> None:
+        self.backend = backend
+        self.name = backend.context.name
+        self.prefix = backend.context.prefix
+        self.scrub = secrets.scrub
+        self._metrics = metrics
+        self._once = Once()
+
+    def fold(self, provider_id: str) -> str:
+        return provider_id.lower() if self.backend.ids_ignore_case else provider_id
+
+    def key(self, instance: Instance) -> str:
+        return self.fold(key_of(instance))
+
+    def list_groups(self) -> list[Group | UnreadableGroup]:
+        def listing() -> list[Group | UnreadableGroup]:
+            found: dict[str, Group | UnreadableGroup] = {}
+            for group in self.backend.list_groups():
+                if group.name in found:
+                    error = Unavailable(f"two groups are named {group.name!r}; rename one")
+                    found[group.name] = UnreadableGroup(name=group.name, error=error)
+                elif isinstance(group, UnreadableGroup):
+                    found[group.name] = self._unreadable(group.name, group.error)
+                else:
+                    try:
+                        found[group.name] = self._checked(group)
+                    except Unavailable as error:
+                        found[group.name] = self._unreadable(group.name, error)
+            return list(found.values())
+
+        return self._call("list", listing, Unavailable)
+
+    def read_group(self, name: str) -> Group:
+        def read() -> Group:
+            group = self._checked(self.backend.read_group(name))
+            if group.name != name:
+                raise Unavailable(f"asked for group {name!r}, the backend read {group.name!r}")
+            return group
+
+        return self._call("read", read, Unavailable)
+
+    def describe(self, group: Group) -> Machine:
+        return self._call(
+            "describe", lambda: _expect(Machine, self.backend.describe(group)), Unavailable
+        )
+
+    def grow(self, group: Group, count: int, request_id: str) -> None:
+        self._call("grow", lambda: self.backend.grow(group, count, request_id), OutcomeUnknown)
+
+    def cancel(self, group: Group, count: int, request_id: str) -> None:
+        self._call("cancel", lambda: self.backend.cancel(group, count, request_id), OutcomeUnknown)
+
+    def remove(self, group: Group, instances: Sequence[Instance], request_id: str) -> None:
+        self._call(
+            "remove", lambda: self.backend.remove(group, instances, request_id), OutcomeUnknown
+        )
+
+    def group_hint(self, node: NodeRef) -> str | None:
+        """The id of the group that the backend names. A broken hint only loses the hint."""
+        try:
+            name = self.backend.group_hint(node)
+            return self.prefix + name if name else None
+        except Exception as error:
+            self._report_bug("group_hint", error)
+            return None
+
+    def close(self) -> None:
+        try:
+            self.backend.close()
+        except Exception as error:
+            self._report_bug("close", error)
+
+    def _checked(self, group: Group) -> Group:
+        _expect(Group, group)
+        if group.unfilled > MOST_UNFILLED:
+            raise Unavailable(f"{group.unfilled} unfilled machines is more than can be listed")
+        if len({self.key(_expect(Instance, i)) for i in group.instances}) < len(group.instances):
+            raise Unavailable("a machine is listed twice")
+        return group
+
+    def _unreadable(self, name: str, error: BackendError) -> UnreadableGroup:
+        self._note("list", _expect(BackendError, error))
+        return UnreadableGroup(name=name, error=error)
+
+    def _call(self, operation: str, call: Callable[[], T], fallback: type[BackendError]) -> T:
+        self._metrics.cloud_requests.labels(self.name, operation).inc()
+        try:
+            with self._metrics.cloud_duration.labels(self.name, operation).time():
+                return call()
+        except BackendError as error:
+            if isinstance(error, tuple(_KINDS)):
+                raise self._note(operation, error) from None
+            raise self._note(operation, fallback(str(error), code=error.code)) from None
+        except (Exception, SystemExit) as error:
+            self._report_bug(operation, error)
+            message = f"backend {self.name} raised {type(error).__name__}: {error}"
+            raise self._note(operation, fallback(message)) from None
+
+    def _note(self, operation: str, error: BackendError) -> BackendError:
+        kind = next((name for cls, name in _KINDS.items() if isinstance(error, cls)), "other")
+        self._metrics.cloud_errors.labels(self.name, operation, kind).inc()
+        error.args = (self.scrub(str(error))[:1000],)
+        return error
+
+    def _report_bug(self, operation: str, error: BaseException) -> None:
+        if self._once.is_new(f"{operation} {type(error)}"):
+            log.error(
+                "backend raised an unexpected error",
+                backend=self.name,
+                operation=operation,
+                exc_info=error,
+            )
+
+
+def _expect(kind: type[T], value: object) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"expected a {kind.__name__}, got a {type(value).__name__}")
+    return value

@@ -1,0 +1,53 @@
+"""Metrics that are read off the snapshot when they are scraped."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from scalebridge.fleet.directory import Directory
+from scalebridge.fleet.poller import Poller
+
+
+def gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"scalebridge_{name}", description, labels=labels)
+
+
+class Gauges(Collector):
+    def __init__(self, directory: Directory, pollers: Mapping[str, Poller]) -> None:
+        self._directory = directory
+        self._pollers = pollers
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        up = gauge("backend_up", "1 if the backend's last poll succeeded.", "backend")
+        age = gauge("snapshot_age_seconds", "Age of the last good poll.", "backend")
+        duplicates = gauge("duplicate_groups", "Groups not served as their id is taken.", "backend")
+        for name, poller in self._pollers.items():
+            up.add_metric([name], poller.polled_at is not None and not poller.problem())
+            age.add_metric([name], poller.age())
+            duplicates.add_metric([name], len(poller.duplicates))
+        yield from (up, age, duplicates)
+
+        target = gauge("group_target_size", "The size reported to the autoscaler.", "group")
+        minimum = gauge("group_min_size", "The group's minimum size.", "group")
+        maximum = gauge("group_max_size", "The group's maximum size.", "group")
+        instances = gauge("group_instances", "Listed instances, by state.", "group", "state")
+        writes = gauge("group_open_writes", "Writes the cloud has not finished.", "group")
+        read_age = gauge("group_snapshot_age_seconds", "Age of the group's last read.", "group")
+        usable = gauge("group_template_usable", "0 if it cannot scale from zero.", "group")
+        for state in self._directory.groups.values():
+            view, labels = state.view, [state.id]
+            target.add_metric(labels, view.target)
+            minimum.add_metric(labels, view.profile.min_size)
+            maximum.add_metric(labels, view.profile.max_size)
+            writes.add_metric(labels, len(state.writes))
+            read_age.add_metric(labels, state.clock.monotonic() - state.read_at.time)
+            usable.add_metric(labels, not view.profile.problem)
+            counts = Counter(
+                "failed" if entry.failure else entry.state.value
+                for entry in view.entries(state.roster.node_ids)
+            )
+            for name in ("creating", "running", "deleting", "failed"):
+                instances.add_metric([state.id, name], counts[name])
+        yield from (target, minimum, maximum, instances, writes, read_age, usable)

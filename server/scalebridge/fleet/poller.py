@@ -1,0 +1,211 @@
+"""Keeps one backend's groups up to date, on a thread of its own."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+import structlog
+
+from scalebridge.backend import BackendError, Group, Machine, NotFound, Throttled, UnreadableGroup
+from scalebridge.fleet.directory import Directory, DuplicateGroup
+from scalebridge.fleet.gateway import Gateway
+from scalebridge.fleet.readings import Moment
+from scalebridge.fleet.refusal import Code, Refusal, explain
+from scalebridge.fleet.state import GroupState
+from scalebridge.fleet.writer import Writer
+
+log = structlog.get_logger()
+
+HUNG_AFTER = 60.0
+_FIRST_DESCRIPTION_WAIT = 20.0
+
+
+@dataclass(slots=True)
+class Tracked:
+    state: GroupState
+    writer: Writer
+    description: Future[None] | None = None
+    described_at: float = -math.inf
+    revision: str = ""
+
+
+class Poller:
+    def __init__(
+        self,
+        gateway: Gateway,
+        directory: Directory,
+        interval: float,
+        new_state: Callable[[Group, Moment, Gateway], GroupState],
+        on_poll: Callable[[], None],
+    ) -> None:
+        self.gateway = gateway
+        self.tracked: dict[str, Tracked] = {}
+        self.polled_at: float | None = None
+        self.duplicates: list[str] = []
+        self._directory = directory
+        self._interval = interval
+        self._new_state = new_state
+        self._on_poll = on_poll
+        self._context = gateway.backend.context
+        self._clock = self._context.clock
+        self._context.refresh = self._refresh
+        self._error: BackendError | None = None
+        self._failures = 0
+        self._polling_since: float | None = None
+        self._describers = ThreadPoolExecutor(4, f"describe {gateway.name}")
+        self._wanted = threading.Event()
+        self._stopped = threading.Event()
+        self._started = False
+
+    def start(self) -> None:
+        self._started = True
+        for tracked in self.tracked.values():
+            tracked.writer.start()
+        threading.Thread(target=self._run, name=f"poll {self.gateway.name}", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._wanted.set()
+        self._describers.shutdown(wait=False, cancel_futures=True)
+
+    def nudge(self) -> None:
+        """A Refresh comes every few seconds, and must not set the pace of cloud requests."""
+        if self._polling_since is None and self.age() > self._interval / 2:
+            self._wanted.set()
+
+    def age(self) -> float:
+        return math.inf if self.polled_at is None else self._clock.monotonic() - self.polled_at
+
+    def problem(self) -> str:
+        """Why the backend is known to be failing, or empty."""
+        since = self._polling_since
+        if since is not None and self._clock.monotonic() - since > HUNG_AFTER:
+            return f"it has not answered for over {HUNG_AFTER:.0f}s"
+        return explain(error) if (error := self._error) else ""
+
+    def outage(self, state: GroupState) -> Refusal | None:
+        if problem := self.problem():
+            message = f"group {state.id}: backend {self.gateway.name} is failing: {problem}"
+            return Refusal(Code.UNAVAILABLE, message)
+        if error := state.unreadable:
+            return Refusal(Code.UNAVAILABLE, f"group {state.id} cannot be read: {explain(error)}")
+        return None
+
+    def poll(self) -> None:
+        began = Moment.now(self._clock)
+        self._polling_since = began.time
+        try:
+            listing = self.gateway.list_groups()
+        except BackendError as error:
+            self._error, self._failures = error, self._failures + 1
+            log.warning(
+                "poll failed; the last snapshot stays in use",
+                backend=self.gateway.name,
+                reason=explain(error),
+            )
+        else:
+            if self._error:
+                log.info("backend recovered", backend=self.gateway.name)
+            self._error, self._failures = None, 0
+            self.apply(listing, began)
+        finally:
+            self._polling_since = None
+        self._on_poll()
+
+    def apply(self, listing: Sequence[Group | UnreadableGroup], began: Moment) -> None:
+        new: dict[str, Tracked] = {}
+        for group in listing:
+            tracked = self.tracked.get(group.name)
+            if isinstance(group, UnreadableGroup):
+                self._context.warn_once(
+                    f"group {group.name} cannot be read: {explain(group.error)}"
+                )
+                if tracked:
+                    tracked.state.unreadable = group.error
+                continue
+            if tracked:
+                with tracked.state.lock:
+                    tracked.state.adopt(group, began)
+            else:
+                state = self._new_state(group, began, self.gateway)
+                tracked = new[group.name] = Tracked(state, Writer(state, self._wanted.set))
+            self._describe(tracked, group)
+
+        for name in self.tracked.keys() - {group.name for group in listing}:
+            self._retire(name)
+        # Listed before it is described, a group would be offered with an empty template.
+        wait([t.description for t in new.values() if t.description], _FIRST_DESCRIPTION_WAIT)
+        self.duplicates = [problem for name in new if (problem := self._admit(name, new[name]))]
+        self.polled_at = began.time
+
+    def _admit(self, name: str, tracked: Tracked) -> str:
+        try:
+            self._directory.add(tracked.state)
+        except DuplicateGroup as error:
+            return str(error)
+        self.tracked = {**self.tracked, name: tracked}
+        if self._started:
+            tracked.writer.start()
+        log.info("serving group", group=tracked.state.id, backend=self.gateway.name)
+        return ""
+
+    def _retire(self, name: str) -> None:
+        state = self.tracked[name].state
+        self.tracked = {other: t for other, t in self.tracked.items() if other != name}
+        self._directory.remove(state)
+        with state.lock:
+            state.slots.drop(state.slots)
+            for write in list(state.writes):
+                state.fail(write, NotFound("the cloud no longer lists the group"))
+            state.publish()
+        log.warning("group is gone from the cloud", group=state.id, backend=self.gateway.name)
+
+    def _describe(self, tracked: Tracked, group: Group) -> None:
+        now = self._clock.monotonic()
+        current = tracked.revision == group.revision and now < tracked.described_at + self._interval
+        if current or (tracked.description and not tracked.description.done()):
+            return
+
+        def describe() -> None:
+            result: Machine | BackendError
+            try:
+                result = self.gateway.describe(group)
+            except BackendError as error:
+                result = error
+            with tracked.state.lock:
+                tracked.state.describe(result)
+
+        tracked.revision, tracked.described_at = group.revision, now
+        if not self._stopped.is_set():
+            tracked.description = self._describers.submit(describe)
+
+    def _refresh(self) -> None:
+        for tracked in self.tracked.values():
+            tracked.described_at = -math.inf
+        self._wanted.set()
+
+    def _run(self) -> None:
+        while not self._stopped.is_set():
+            self._wanted.clear()
+            try:
+                self.poll()
+            except Exception:
+                log.exception("internal error while polling", backend=self.gateway.name)
+            if self._error:
+                self._stopped.wait(self._back_off(self._error))
+            else:
+                self._wanted.wait(self._pause())
+
+    def _pause(self) -> float:
+        if any(t.state.view.busy or t.state.unreadable for t in self.tracked.values()):
+            return min(self._interval, self.gateway.backend.busy_poll_interval)
+        return self._interval
+
+    def _back_off(self, error: BackendError) -> float:
+        """Short at first, as writes are refused until a poll succeeds."""
+        pause = min(0.5 * 2.0 ** min(self._failures, 10), self._interval)
+        if isinstance(error, Throttled) and error.retry_after:
+            return min(max(pause, error.retry_after), 3600)
+        return pause

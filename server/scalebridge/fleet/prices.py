@@ -1,0 +1,59 @@
+"""What a pod is worth, for the price expander to set against the price of nodes."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from scalebridge.backend import Price, Settings, is_device
+
+Amounts = Mapping[str, float]
+
+
+class PodPrices(Settings):
+    """Hourly rates. The defaults are the rough US dollar level of on-demand machines."""
+
+    cpu: Price = 0.03
+    memory_gib: Price = 0.004
+    device: Price = 1.0
+    devices: dict[str, Price] = {}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PodRequests:
+    containers: Sequence[Amounts]
+
+    init_containers: Sequence[tuple[Amounts, bool]]
+    """In order, each with whether it is a sidecar."""
+
+    pod_level: Amounts
+    overhead: Amounts
+
+    def effective(self) -> Amounts:
+        """What the scheduler sets aside for the pod."""
+        running: Counter[str] = Counter()
+        peak: Counter[str] = Counter()
+        for requests, is_sidecar in self.init_containers:
+            if is_sidecar:
+                running.update(requests)
+            else:
+                starting = running.copy()
+                starting.update(requests)
+                peak |= starting
+        for requests in self.containers:
+            running.update(requests)
+        total: dict[str, float] = {**(running | peak), **self.pod_level}
+        for name, amount in self.overhead.items():
+            total[name] = total.get(name, 0) + amount
+        return total
+
+
+def hourly_pod_price(pod: PodRequests, rates: PodPrices) -> float:
+    requests = pod.effective()
+    price = (
+        requests.get("cpu", 0) * rates.cpu + requests.get("memory", 0) / 2**30 * rates.memory_gib
+    )
+    for name, count in requests.items():
+        if is_device(name):
+            price += count * rates.devices.get(name, rates.device)
+    # The expander divides by it, so a pod without requests costs one millicore.
+    return price or rates.cpu / 1000

@@ -1,0 +1,44 @@
+"""The machines of one group, and what is remembered about them between reads."""
+
+from scalebridge.backend import Group, Instance, InstanceState
+from scalebridge.fleet.gateway import Gateway
+from scalebridge.fleet.readings import same_machine
+
+_DEPARTED_KEPT = 2000
+
+
+class Roster:
+    def __init__(self, gateway: Gateway) -> None:
+        self._key = gateway.key
+        self.machines: dict[str, Instance] = {}
+        # Machines known to be nodes, with their Node's spelling of the provider id. Reads add to
+        # it without the lock, so it is edited in place.
+        self.node_ids: dict[str, str] = {}
+        # Tells a repeated delete from the delete of a stranger.
+        self.departed: dict[str, None] = {}
+
+    def update(self, group: Group) -> list[str]:
+        """Adopt a read, and return the keys of the machines that arrived with it."""
+        machines = {self._key(instance): instance for instance in group.instances}
+        new = {key: None for key, instance in machines.items() if not self.find(key, instance)}
+        for key in list(self.node_ids):
+            if key in new or key not in machines:
+                del self.node_ids[key]
+        self.departed.update(dict.fromkeys(self.machines.keys() - machines.keys()))
+        while len(self.departed) > _DEPARTED_KEPT:
+            del self.departed[next(iter(self.departed))]
+        self.machines = machines
+        return [key for key in new if machines[key].state is not InstanceState.DELETING]
+
+    def find(self, key: str, named: Instance) -> Instance | None:
+        """The current state of that very machine, if it still exists."""
+        found = self.machines.get(key)
+        return found if found and same_machine(named, found) else None
+
+    def live(self, named: dict[str, Instance]) -> dict[str, Instance]:
+        """Those of the named machines that exist and are not deleting."""
+        return {
+            key: found
+            for key, instance in named.items()
+            if (found := self.find(key, instance)) and found.state is not InstanceState.DELETING
+        }
