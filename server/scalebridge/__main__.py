@@ -1,0 +1,3 @@
+from scalebridge.cli import main
+
+main(prog_name="scalebridge")

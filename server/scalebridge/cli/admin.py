@@ -1,0 +1,62 @@
+"""The plain HTTP port: /healthz, /readyz and /metrics."""
+
+import socket
+import socketserver
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+from scalebridge.rpc.address import Address
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    body: bytes
+    status: int = 200
+    content_type: str = "text/plain; charset=utf-8"
+
+
+class AdminServer(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+
+    def __init__(self, address: Address, routes: Mapping[str, Callable[[], Reply]]) -> None:
+        self.routes = routes
+        self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        address.check_free()
+        try:
+            super().__init__((address.host, address.port), _Handler)
+        except OSError as error:
+            raise address.error(error) from None
+        self.address = Address(address.host, self.server_address[1])
+
+    def start(self) -> None:
+        threading.Thread(target=self.serve_forever, name="admin", daemon=True).start()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: AdminServer
+    timeout = 10
+
+    def do_GET(self) -> None:
+        routes = self.server.routes
+        route = routes.get(self.path.partition("?")[0])
+        reply = route() if route else Reply(f"try {', '.join(routes)}\n".encode(), 404)
+        self.send_response(reply.status)
+        self.send_header("Content-Type", reply.content_type)
+        self.send_header("Content-Length", str(len(reply.body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(reply.body)
+
+    do_HEAD = do_GET
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # a prober that hangs up is no fault of ours
+            super().handle()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Probes and scrapes would drown the log."""

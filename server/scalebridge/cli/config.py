@@ -1,0 +1,178 @@
+"""The configuration file's model, and its errors in the operator's terms."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, SecretStr, ValidationError
+from pydantic_core import ErrorDetails
+
+from scalebridge.backend import Backend, Duration, Settings, SettingsError
+from scalebridge.backend.loading import load_backend
+from scalebridge.backend.settings import LabelKey
+from scalebridge.cli.document import ConfigError, Document, KeyPath
+from scalebridge.cluster.settings import KubernetesSettings
+from scalebridge.fleet.policy import Policy
+from scalebridge.fleet.prices import PodPrices
+from scalebridge.rpc.address import Address
+from scalebridge.rpc.tls import TlsSettings
+
+S = TypeVar("S", bound=Settings)
+Listen = Annotated[Address, PlainValidator(Address.parse, json_schema_input_type=str)]
+
+DEMO = b"""
+backends:
+  - type: simulated
+    groups:
+      - {name: cpu, max: 10, size: 1, resources: {cpu: 4, memory: 16Gi}, hourly_price: 0.2}
+      - name: gpu
+        max: 8
+        resources: {cpu: 8, memory: 32Gi, nvidia.com/gpu: 1}
+        hourly_price: 2.5
+        boot: 2s
+        devices_after: 8s
+"""
+
+_MOST_ERRORS = 20
+_REMEDIES = {
+    "missing": "this key is required; add it",
+    "model_type": "expected a mapping; write `key: value` pairs under it",
+    "dict_type": "expected a mapping; write `key: value` pairs under it",
+    "tuple_type": "expected a list; write it as [a, b], or one `- item` per line",
+    "list_type": "expected a list; write it as [a, b], or one `- item` per line",
+    "string_type": "expected a single value; remove the brackets or nesting, or quote it",
+    "int_parsing": "expected a whole number; write it like 3",
+    "float_parsing": "expected a number; write it like 2.5",
+    "bool_parsing": "expected true or false",
+    "too_short": "it is empty; add at least one entry",
+}
+
+
+class BackendEntry(Settings):
+    """The keys that every backend has. The others are for its own model."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$")] | None = None
+    prefix: Annotated[str, Field(pattern=r"^[!-~]{0,100}$")] = ""
+
+
+class Config(Settings):
+    listen: Listen = Address("127.0.0.1", 8086)
+    admin_listen: Listen = Address("127.0.0.1", 8087)
+    tls: TlsSettings | None = None
+    insecure: bool = False
+    kubernetes: KubernetesSettings | None = None
+    gpu_label: LabelKey | None = None
+    poll_interval: Annotated[Duration, Field(ge=0.01, le=86400)] = 30.0
+    shutdown_timeout: Annotated[Duration, Field(le=86400)] = 25.0
+    pod_prices: PodPrices = PodPrices()
+    backends: Annotated[list[BackendEntry], Field(min_length=1)]
+    policies: tuple[Policy, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class BackendConfig:
+    name: str
+    prefix: str
+    kind: type[Backend[Any]]
+    settings: Settings
+
+
+class ConfigFile:
+    """A checked configuration. Raises `ConfigError` for a wrong one."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.document = Document.open(path) if path else Document("built-in configuration", DEMO)
+        self._directory = path.absolute().parent if path else Path()
+        self.config = self._validate(Config, self.document.data, ())
+        self._check_exposure()
+        self.backends: list[BackendConfig] = []
+        for index, entry in enumerate(self.config.backends):
+            self.backends.append(self._backend(index, entry))
+
+    def secrets(self) -> Iterator[str]:
+        for backend in self.backends:
+            yield from _secrets(backend.settings)
+
+    @contextmanager
+    def blame(self, *path: str | int) -> Iterator[None]:
+        """Report a `SettingsError` as a fault of the section at `path`."""
+        try:
+            yield
+        except SettingsError as error:
+            key = [int(part) if part.isdecimal() else part for part in error.key.split(".") if part]
+            raise self.document.error((*path, *key), str(error)) from None
+
+    def _check_exposure(self) -> None:
+        config = self.config
+        if config.tls and config.insecure:
+            raise self.document.error(("insecure",), "it contradicts `tls`; remove one of them")
+        if not (config.listen.is_loopback or config.tls or config.insecure):
+            raise self.document.error(
+                ("listen",),
+                f"anyone who reaches {config.listen} could buy and delete machines; "
+                "add `tls`, or accept plaintext with `insecure: true`",
+            )
+        if config.listen == config.admin_listen and config.listen.port:
+            raise self.document.error(("admin_listen",), "it equals `listen`; use another port")
+
+    def _backend(self, index: int, entry: BackendEntry) -> BackendConfig:
+        with self.blame("backends", index):
+            kind = load_backend(entry.type)
+        alike = sum(other.type == entry.type for other in self.config.backends[: index + 1])
+        name = entry.name or (entry.type if alike == 1 else f"{entry.type}-{alike}")
+        if any(other.name == name for other in self.backends):
+            message = f"another backend is named {name!r}; give this one a different name"
+            raise self.document.error(("backends", index, "name"), message)
+        settings = self._validate(kind.settings_class, entry.model_extra, ("backends", index))
+        return BackendConfig(name, entry.prefix, kind, settings)
+
+    def _validate(self, model: type[S], data: object, path: KeyPath) -> S:
+        context = {"directory": self._directory}
+        try:
+            return model.model_validate(data, context=context)
+        except ValidationError as error:
+            problems = error.errors(include_input=False)[:_MOST_ERRORS]
+            lines = [self.document.describe(*_translate(path, data, p)) for p in problems]
+            raise ConfigError("\n".join(dict.fromkeys(lines))) from None
+
+
+def _translate(base: KeyPath, data: Any, problem: ErrorDetails) -> tuple[KeyPath, str]:
+    path = list(base)
+    for part in problem["loc"]:
+        # Skip the parts that pydantic adds for the members of a union.
+        if isinstance(data, dict | list) and part in (
+            data if isinstance(data, dict) else range(len(data))
+        ):
+            path.append(part)
+            data = data[part]  # type: ignore[index]
+    kind, details = problem["type"], problem.get("ctx", {})
+    message = _REMEDIES.get(kind) or problem["msg"].removeprefix("Value error, ")
+    if kind == "missing" and path[-1:] != [problem["loc"][-1]]:
+        path.append(problem["loc"][-1])
+    elif kind == "unknown_key":
+        path.append(details["key"])
+        if len(base) == len(path) - 1 and base:
+            # The backend's own model does not know of the keys that every backend has.
+            shared = [key for key in BackendEntry.model_fields if _near(details["key"], key)]
+            message = f"unknown key; did you mean {shared[0]!r}?" if shared else message
+    return tuple(path), message.replace("Input should", "it should")
+
+
+def _near(typed: str, key: str) -> bool:
+    return SequenceMatcher(None, typed[:100].lower(), key).ratio() > 0.7
+
+
+def _secrets(value: object) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, BaseModel | dict):
+        yield from _secrets(list(dict(value).values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _secrets(item)

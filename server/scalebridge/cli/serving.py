@@ -1,0 +1,153 @@
+"""`scalebridge serve`: start the parts, wait for a signal, stop them in order."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import NoReturn
+
+import click
+import structlog
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Gauge, ProcessCollector, generate_latest
+
+from scalebridge.cli.admin import AdminServer, Reply
+from scalebridge.cli.config import ConfigFile
+from scalebridge.cli.logs import configure_logging
+from scalebridge.cli.wiring import build_fleet, connect
+from scalebridge.fleet.secrets import Secrets
+from scalebridge.rpc.address import ListenError
+from scalebridge.rpc.dispatch import SERVICE
+from scalebridge.rpc.server import RpcServer
+from scalebridge.rpc.tls import Certificates
+
+log = structlog.get_logger()
+
+_CERTIFICATE_CHECK = 30.0
+
+_WELCOME = """
+scalebridge is serving a simulated cloud with the groups "cpu" and "gpu". Call it:
+
+  grpcurl -plaintext {rpc} \\
+    {service}/NodeGroups
+  curl http://{admin}/metrics
+
+Or start the autoscaler with --cloud-provider=externalgrpc and a --cloud-config file holding:
+
+  address: {rpc}
+
+Ctrl-C stops it.
+"""
+
+
+class Service:
+    def __init__(self, file: ConfigFile, secrets: Secrets, *, dry_run: bool) -> None:
+        self._file, config = file, file.config
+        self._stopping = False
+        with file.blame("tls"):
+            self._certificates = Certificates(config.tls) if config.tls else None
+        self._fleet = build_fleet(file, secrets, connect(file, secrets), dry_run=dry_run)
+        routes = {
+            "/healthz": lambda: Reply(b"ok\n"),
+            "/readyz": self._readiness,
+            "/metrics": self._metrics,
+        }
+        try:
+            self.rpc = RpcServer(self._fleet, config.listen, self._certificates)
+            self.admin = AdminServer(config.admin_listen, routes)
+        except ListenError as error:
+            remedy = "stop what is using it, or change `listen` or `admin_listen`"
+            raise click.ClickException(f"{error}; {remedy}") from None
+
+        registry = self._fleet.metrics.registry
+        ProcessCollector(registry=registry)
+        if certificates := self._certificates:
+            Gauge(
+                "scalebridge_certificate_expiry_timestamp_seconds",
+                "When the serving certificate expires.",
+                registry=registry,
+            ).set_function(lambda: certificates.expires_at)
+
+    def start(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
+        self._fleet.on_ready = lambda: self.rpc.set_serving(True)
+        self.rpc.start()
+        self.admin.start()
+        log.info(
+            "listening",
+            address=str(self.rpc.address),
+            admin_address=str(self.admin.address),
+            tls=bool(self._certificates),
+            dry_run=self._fleet.settings.dry_run,
+        )
+        self._fleet.start()
+
+    def wait(self) -> int:
+        """Serve until told to stop, and return the exit status."""
+        checked_at = time.monotonic()
+        while not self._stopping:
+            time.sleep(0.1)
+            if self._fleet.fatal:
+                self._file.document.error(("backends",), self._fleet.fatal).show()
+                return 2
+            # Handshakes reload too, but the autoscaler keeps one connection for months.
+            if self._certificates and time.monotonic() - checked_at > _CERTIFICATE_CHECK:
+                checked_at = time.monotonic()
+                self._certificates.reload()
+        return self._stop()
+
+    def _stop(self) -> int:
+        log.info("stopping once open writes have finished")
+        timeout = self._file.config.shutdown_timeout
+        deadline = time.monotonic() + timeout
+        self.rpc.stop(timeout)
+        unfinished = self._fleet.stop(deadline - time.monotonic())
+        for write in unfinished:
+            log.error("stopped before a write was confirmed", write=write)
+        closers = [
+            threading.Thread(target=poller.gateway.close, daemon=True)
+            for poller in self._fleet.pollers.values()
+        ]
+        for closer in closers:
+            closer.start()
+        deadline = time.monotonic() + 2
+        for closer in closers:
+            closer.join(deadline - time.monotonic())
+        log.info("stopped")
+        return 1 if unfinished else 0
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if self._stopping and number == signal.SIGINT:
+            os._exit(130)
+        self._stopping = True
+
+    def _readiness(self) -> Reply:
+        if self._stopping:
+            return Reply(b"stopping\n", 503)
+        if not self._fleet.ready.is_set():
+            return Reply(f"waiting for: {', '.join(self._fleet.waiting_for())}\n".encode(), 503)
+        return Reply(b"ok\n")
+
+    def _metrics(self) -> Reply:
+        body = generate_latest(self._fleet.metrics.registry)
+        return Reply(body, content_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def run(config_path: Path | None, *, dry_run: bool, log_format: str, log_level: str) -> NoReturn:
+    secrets = Secrets()
+    configure_logging(log_format, log_level, secrets)
+    service = Service(ConfigFile(config_path), secrets, dry_run=dry_run)
+    service.start()
+    if config_path is None:
+        addresses = {"rpc": service.rpc.address, "admin": service.admin.address}
+        click.echo(_WELCOME.format(service=SERVICE.full_name, **addresses))
+    leave(service.wait())
+
+
+def leave(status: int) -> NoReturn:
+    """Exit without joining threads, as one may be stuck in a cloud call."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

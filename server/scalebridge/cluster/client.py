@@ -1,0 +1,107 @@
+"""The connection to the API server. lightkube supplies kubeconfig and authentication."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import httpx2 as httpx
+from lightkube.config import client_adapter
+from lightkube.config.kubeconfig import KubeConfig, SingleConfig
+
+from scalebridge.backend import KubernetesError, SettingsError
+from scalebridge.cluster.settings import KubernetesSettings
+
+_TIMEOUT = 10
+# Parsing holds the GIL, so small pages with a pause between them keep calls quick.
+_PAGE_SIZE = 100
+_PAGE_PAUSE = 0.005
+_MOST_PAGES = 10_000
+
+
+class KubernetesClient:
+    """Implements `scalebridge.backend.Kubernetes`."""
+
+    def __init__(self, settings: KubernetesSettings) -> None:
+        try:
+            config = _load(settings)
+            parameters = client_adapter.ConnectionParams(timeout=httpx.Timeout(_TIMEOUT))
+            self._http = client_adapter.Client(config, parameters)
+        except SettingsError:
+            raise
+        except Exception as error:
+            # Only the kind of a parser's error: its text quotes the file, credentials and all.
+            cause = error if isinstance(error, OSError) else type(error).__name__
+            if settings.in_cluster:
+                message = f"no service account is mounted ({cause}); outside a pod, use kubeconfig"
+                raise SettingsError(message, key="in_cluster") from None
+            message = f"{settings.kubeconfig} is unusable ({cause}); check it with kubectl"
+            raise SettingsError(message, key="kubeconfig") from None
+        self.namespace = settings.namespace or config.namespace
+        self.secrets = (
+            [s for s in (config.user.token, config.user.password) if s] if config.user else []
+        )
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        body: object = None,
+        params: Mapping[str, str] | None = None,
+        content_type: str = "application/json",
+    ) -> dict[str, Any]:
+        headers = {"Content-Type": content_type}
+        try:
+            response = self._http.request(method, path, json=body, params=params, headers=headers)
+            if response.is_success and isinstance(reply := response.json(), dict):
+                return reply
+        except Exception as error:  # a credential plugin can raise anything
+            raise KubernetesError(f"{method} {path}: {type(error).__name__}: {error}") from None
+        raise _failure(f"{method} {path}", response)
+
+    def pages(self, path: str, params: Mapping[str, str] | None = None) -> Iterator[dict[str, Any]]:
+        query = {"limit": str(_PAGE_SIZE), **(params or {})}
+        for _ in range(_MOST_PAGES):
+            page = self.request("GET", path, params=query)
+            if not isinstance(page.get("items"), list):
+                raise KubernetesError(f"GET {path}: the answer is not a list")
+            yield page
+            if not (token := page.get("metadata", {}).get("continue")):
+                return
+            query["continue"] = token
+            time.sleep(_PAGE_PAUSE)
+        raise KubernetesError(f"GET {path}: the list has no end")
+
+    def list(self, path: str, params: Mapping[str, str] | None = None) -> Iterator[dict[str, Any]]:
+        for page in self.pages(path, params):
+            yield from page["items"]
+
+
+def _load(settings: KubernetesSettings) -> SingleConfig:
+    if settings.kubeconfig is None:
+        source = KubeConfig.from_service_account()
+    elif settings.kubeconfig.is_file():
+        source = KubeConfig.from_file(settings.kubeconfig)
+    else:
+        message = f"{settings.kubeconfig} is not a file; correct the path"
+        raise SettingsError(message, key="kubeconfig")
+    if (settings.context or source.current_context) not in source.contexts:
+        known = ", ".join(source.contexts) or "it has none"
+        message = f"name one of the contexts in {settings.kubeconfig} ({known})"
+        raise SettingsError(message, key="context")
+    config = source.get(settings.context)
+    assert config is not None
+    return config
+
+
+def _failure(request: str, response: httpx.Response) -> KubernetesError:
+    try:
+        message = response.json()["message"]
+    except (ValueError, KeyError, TypeError):
+        message = response.reason_phrase
+    delay = response.headers.get("Retry-After", "")
+    return KubernetesError(
+        f"{request}: {response.status_code} {message}",
+        status=response.status_code,
+        retry_after=float(delay) if delay.isdecimal() else None,
+    )

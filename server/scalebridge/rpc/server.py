@@ -1,0 +1,59 @@
+"""The gRPC server, with health and reflection."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from scalebridge.fleet.fleet import Fleet
+from scalebridge.rpc.address import Address
+from scalebridge.rpc.dispatch import SERVICE, cloud_provider_handler
+from scalebridge.rpc.generated import POOL
+from scalebridge.rpc.servicer import WORKERS
+from scalebridge.rpc.tls import Certificates
+
+LARGEST_REQUEST = 8 * 2**20
+
+
+class RpcServer:
+    def __init__(self, fleet: Fleet, address: Address, certificates: Certificates | None) -> None:
+        self._server = grpc.server(
+            ThreadPoolExecutor(WORKERS, "rpc"),
+            handlers=[cloud_provider_handler(fleet)],
+            options=[
+                # By default gRPC shares a port, and two services would each get half the calls.
+                ("grpc.so_reuseport", 0),
+                ("grpc.max_receive_message_length", LARGEST_REQUEST),
+            ],
+        )
+        self._health = health.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self.set_serving(False)
+        for module in (health_pb2, reflection_pb2):
+            POOL.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
+        services = (SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
+        reflection.enable_server_reflection(services, self._server, pool=POOL)
+
+        address.check_free()
+        try:
+            if certificates:
+                port = self._server.add_secure_port(str(address), certificates.credentials())
+            else:
+                port = self._server.add_insecure_port(str(address))
+        except RuntimeError as error:
+            raise address.error(error) from None
+        self.address = Address(address.host, port)
+
+    def start(self) -> None:
+        self._server.start()
+
+    def set_serving(self, serving: bool) -> None:
+        response = health_pb2.HealthCheckResponse
+        for service in ("", SERVICE.full_name):
+            self._health.set(service, response.SERVING if serving else response.NOT_SERVING)
+
+    def stop(self, grace: float) -> None:
+        """Refuse new calls, and wait for those under way."""
+        self._health.enter_graceful_shutdown()
+        self._server.stop(grace).wait()

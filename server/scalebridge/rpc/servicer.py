@@ -1,0 +1,178 @@
+"""The fifteen calls. Each is named as on the wire, and raises `Refusal` to fail."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import grpc
+import structlog
+
+from scalebridge.backend import Options
+from scalebridge.fleet.admission import Admitted
+from scalebridge.fleet.fleet import Fleet
+from scalebridge.fleet.refusal import Refusal
+from scalebridge.rpc import wire
+from scalebridge.rpc.generated import externalgrpc_pb2 as pb
+
+log = structlog.get_logger()
+
+Call = grpc.ServicerContext
+
+WORKERS = 128
+# The rest of the workers stay free for reads, however slow the clouds are.
+_WAITING_WRITES = WORKERS - 16
+_LONGEST_WAIT = 60.0
+_LOGGED_NODES = 200
+_NO_OVERRIDES = Options()
+
+
+class Servicer:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._waiting = threading.BoundedSemaphore(_WAITING_WRITES)
+
+    def Refresh(self, request: pb.RefreshRequest, call: Call) -> pb.RefreshResponse:
+        self._fleet.refresh()
+        return pb.RefreshResponse()
+
+    def Cleanup(self, request: pb.CleanupRequest, call: Call) -> pb.CleanupResponse:
+        # An autoscaler sends this as it exits, and its successor will need us as we are.
+        return pb.CleanupResponse()
+
+    def NodeGroups(self, request: pb.NodeGroupsRequest, call: Call) -> pb.NodeGroupsResponse:
+        return pb.NodeGroupsResponse(nodeGroups=map(wire.write_group, self._fleet.groups()))
+
+    def NodeGroupForNode(
+        self, request: pb.NodeGroupForNodeRequest, call: Call
+    ) -> pb.NodeGroupForNodeResponse:
+        if not request.HasField("node"):
+            raise wire.malformed("the request has no node")
+        view = self._fleet.group_for_node(wire.read_node(request.node))
+        return pb.NodeGroupForNodeResponse(nodeGroup=wire.write_group(view) if view else None)
+
+    def GPULabel(self, request: pb.GPULabelRequest, call: Call) -> pb.GPULabelResponse:
+        return pb.GPULabelResponse(label=self._fleet.gpu_label())
+
+    def GetAvailableGPUTypes(
+        self, request: pb.GetAvailableGPUTypesRequest, call: Call
+    ) -> pb.GetAvailableGPUTypesResponse:
+        response = pb.GetAvailableGPUTypesResponse()
+        for name in self._fleet.gpu_types():
+            response.gpuTypes.get_or_create(name)
+        return response
+
+    def NodeGroupTargetSize(
+        self, request: pb.NodeGroupTargetSizeRequest, call: Call
+    ) -> pb.NodeGroupTargetSizeResponse:
+        return pb.NodeGroupTargetSizeResponse(targetSize=self._fleet.group(request.id).target)
+
+    def NodeGroupNodes(
+        self, request: pb.NodeGroupNodesRequest, call: Call
+    ) -> pb.NodeGroupNodesResponse:
+        return wire.write_instances(self._fleet.instances(request.id))
+
+    def NodeGroupTemplateNodeInfo(
+        self, request: pb.NodeGroupTemplateNodeInfoRequest, call: Call
+    ) -> pb.NodeGroupTemplateNodeInfoResponse:
+        return wire.write_template(self._fleet.template(request.id))
+
+    def NodeGroupGetOptions(
+        self, request: pb.NodeGroupAutoscalingOptionsRequest, call: Call
+    ) -> pb.NodeGroupAutoscalingOptionsResponse:
+        state = self._fleet.state(request.id)
+        profile = state.view.profile
+        if profile.options == _NO_OVERRIDES:
+            return pb.NodeGroupAutoscalingOptionsResponse()
+        if not request.HasField("defaults"):
+            raise wire.malformed("the request has no defaults to lay the group's options over")
+        if (hazard := wire.options_hazard(request.defaults)) and not profile.policy.force_options:
+            state.warn_once(
+                f"its options are not applied: {hazard}; set the autoscaler's own flags "
+                "instead, or accept that with `force_options: true`"
+            )
+            return pb.NodeGroupAutoscalingOptionsResponse()
+        return pb.NodeGroupAutoscalingOptionsResponse(
+            nodeGroupAutoscalingOptions=wire.write_options(profile.options, request.defaults)
+        )
+
+    def PricingNodePrice(
+        self, request: pb.PricingNodePriceRequest, call: Call
+    ) -> pb.PricingNodePriceResponse:
+        if not request.HasField("node"):
+            raise wire.malformed("the request has no node")
+        hours = wire.read_hours(request)
+        hourly = self._fleet.hourly_node_price(wire.read_node(request.node))
+        return pb.PricingNodePriceResponse(price=hours * hourly)
+
+    def PricingPodPrice(
+        self, request: pb.PricingPodPriceRequest, call: Call
+    ) -> pb.PricingPodPriceResponse:
+        hourly = self._fleet.hourly_pod_price(wire.read_pod(request))
+        return pb.PricingPodPriceResponse(price=wire.read_hours(request) * hourly)
+
+    def NodeGroupIncreaseSize(
+        self, request: pb.NodeGroupIncreaseSizeRequest, call: Call
+    ) -> pb.NodeGroupIncreaseSizeResponse:
+        self._write(
+            call,
+            lambda caller: self._fleet.grow(request.id, request.delta, caller),
+            method="NodeGroupIncreaseSize",
+            group=request.id[:300],
+            delta=request.delta,
+        )
+        return pb.NodeGroupIncreaseSizeResponse()
+
+    def NodeGroupDecreaseTargetSize(
+        self, request: pb.NodeGroupDecreaseTargetSizeRequest, call: Call
+    ) -> pb.NodeGroupDecreaseTargetSizeResponse:
+        self._write(
+            call,
+            lambda caller: self._fleet.cancel(request.id, request.delta),
+            method="NodeGroupDecreaseTargetSize",
+            group=request.id[:300],
+            delta=request.delta,
+        )
+        return pb.NodeGroupDecreaseTargetSizeResponse()
+
+    def NodeGroupDeleteNodes(
+        self, request: pb.NodeGroupDeleteNodesRequest, call: Call
+    ) -> pb.NodeGroupDeleteNodesResponse:
+        nodes = [wire.read_node(node) for node in request.nodes]
+        self._write(
+            call,
+            lambda caller: self._fleet.remove(request.id, nodes, caller),
+            method="NodeGroupDeleteNodes",
+            group=request.id[:300],
+            count=len(nodes),
+            nodes=[(node.provider_id or node.name)[:300] for node in nodes[:_LOGGED_NODES]],
+        )
+        return pb.NodeGroupDeleteNodesResponse()
+
+    def _write(self, call: Call, admit: Callable[[str], Admitted], **what: object) -> None:
+        caller = _caller(call)
+        may_wait = self._waiting.acquire(blocking=False)
+        try:
+            finished = admit(caller).wait(_patience(call) if may_wait else 0)
+        except Refusal as refusal:
+            why = {"code": refusal.code.name, "reason": str(refusal)}
+            log.warning("write", caller=caller, **what, outcome="refused", **why)
+            raise
+        finally:
+            if may_wait:
+                self._waiting.release()
+        log.info("write", caller=caller, **what, outcome="accepted" if finished else "pending")
+
+
+def _patience(call: Call) -> float:
+    """Answer before the deadline: after a timeout the autoscaler buys the capacity elsewhere."""
+    remaining = call.time_remaining()
+    if remaining is None:
+        return _LONGEST_WAIT
+    return min(remaining - min(max(remaining * 0.15, 0.2), 1), _LONGEST_WAIT)
+
+
+def _caller(call: Call) -> str:
+    facts: Mapping[str, Any] = call.auth_context()
+    names = facts.get("x509_common_name") or call.peer_identities() or ()
+    name = b", ".join(names).decode(errors="replace")
+    return f"{name} ({call.peer()})" if name else call.peer()

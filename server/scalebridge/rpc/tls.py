@@ -1,0 +1,104 @@
+"""Mutual TLS, with certificates that may be replaced while the service runs."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import grpc
+import structlog
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from scalebridge.backend import ConfigPath, Settings, SettingsError
+
+log = structlog.get_logger()
+
+_LARGEST_FILE = 4 * 2**20
+
+
+class TlsSettings(Settings):
+    cert: ConfigPath
+    key: ConfigPath
+    client_ca: ConfigPath
+
+
+class Certificates:
+    """Raises `SettingsError` if the files are unusable at the start. Later, it keeps the last."""
+
+    def __init__(self, settings: TlsSettings) -> None:
+        self._settings = settings
+        self._files = self._read()
+        self._configuration, self.expires_at = self._load(*self._files)
+        self._served = self._configuration
+        self._problem = ""
+
+    def credentials(self) -> grpc.ServerCredentials:
+        return grpc.dynamic_ssl_server_credentials(
+            self._configuration,
+            self._on_handshake,  # type: ignore[arg-type]  # None means "unchanged"
+            require_client_authentication=True,
+        )
+
+    def reload(self) -> None:
+        try:
+            if (files := self._read()) != self._files:
+                self._configuration, self.expires_at = self._load(*files)
+                self._files = files
+                log.info("certificates reloaded")
+            self._problem = ""
+        except SettingsError as error:
+            if str(error) != self._problem:
+                self._problem = str(error)
+                log.error("the previous certificates stay in use", reason=self._problem)
+
+    def _on_handshake(self) -> grpc.ServerCertificateConfiguration | None:
+        self.reload()
+        if self._served is self._configuration:
+            return None
+        self._served = self._configuration
+        return self._served
+
+    def _read(self) -> tuple[bytes, bytes, bytes]:
+        files = self._settings
+        return (
+            _read(files.cert, "cert"),
+            _read(files.key, "key"),
+            _read(files.client_ca, "client_ca"),
+        )
+
+    def _load(
+        self, cert: bytes, key: bytes, client_ca: bytes
+    ) -> tuple[grpc.ServerCertificateConfiguration, float]:
+        """Check everything first: gRPC would take broken files and then fail every handshake."""
+        files = self._settings
+        leaf = _certificates(cert, files.cert, "cert")[0]
+        _certificates(client_ca, files.client_ca, "client_ca")
+        try:
+            public_key = load_pem_private_key(key, password=None).public_key()
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            message = f"{files.key} is not a private key; supply one in PEM, without a password"
+            raise SettingsError(message, key="key") from None
+        if public_key != leaf.public_key():
+            message = f"{files.key} is not the key of {files.cert}; supply the matching pair"
+            raise SettingsError(message, key="key")
+        if leaf.not_valid_after_utc < datetime.now(UTC):
+            message = f"{files.cert} expired on {leaf.not_valid_after_utc:%Y-%m-%d}; renew it"
+            raise SettingsError(message, key="cert")
+        configuration = grpc.ssl_server_certificate_configuration([(key, cert)], client_ca)
+        return configuration, leaf.not_valid_after_utc.timestamp()
+
+
+def _read(path: Path, key: str) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(_LARGEST_FILE)
+    except OSError as error:
+        message = f"cannot read {path}: {error.strerror}; mutual TLS needs all three files"
+        raise SettingsError(message, key=key) from None
+
+
+def _certificates(pem: bytes, path: Path, key: str) -> list[x509.Certificate]:
+    try:
+        return x509.load_pem_x509_certificates(pem)
+    except ValueError:
+        raise SettingsError(f"{path} holds no certificate; supply one in PEM", key=key) from None
