@@ -1,0 +1,122 @@
+"""The simulated backend."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+
+from scalebridge.backend import (
+    Backend,
+    Conflict,
+    Context,
+    Group,
+    Instance,
+    KubernetesError,
+    Machine,
+    NodeRef,
+    NotFound,
+    OutcomeUnknown,
+    OutOfCapacity,
+    Unavailable,
+)
+from scalebridge_simulated.faults import Faults
+from scalebridge_simulated.kubelet import Kubelet
+from scalebridge_simulated.pool import SCHEME, Pool, Stock
+from scalebridge_simulated.settings import SimulatedSettings
+from scalebridge_simulated.store import Store
+
+
+class SimulatedBackend(Backend[SimulatedSettings]):
+    settings_class = SimulatedSettings
+    read_lag = 0.0
+    busy_poll_interval = 0.25
+
+    def __init__(self, settings: SimulatedSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._pools = {g.name: Pool(context.prefix + g.name, g) for g in settings.groups}
+        self._faults = Faults(settings, context.clock)
+        self._lock = threading.Lock()
+        self._loaded = False
+        self._store: Store | None = None
+        self._kubelet: Kubelet | None = None
+        if context.kubernetes:
+            self._store = Store(context.kubernetes)
+            pools = list(self._pools.values())
+            self._kubelet = Kubelet(context.kubernetes, self._store, pools, self._lock, context)
+
+    def list_groups(self) -> list[Group]:
+        self._faults.read()
+        self._load()
+        return [pool.read(self.context.clock.now()) for pool in self._pools.values()]
+
+    def read_group(self, name: str) -> Group:
+        self._faults.read()
+        self._load()
+        if name not in self._pools:
+            raise NotFound(f"the simulated cloud has no group {name!r}")
+        return self._pools[name].read(self.context.clock.now())
+
+    def grow(self, group: Group, count: int, request_id: str) -> None:
+        pool = self._pools[group.name]
+        with self._faults.write(), self._lock:
+            stock, quota = pool.stock, pool.settings.quota
+            if quota is not None and len(stock.machines) + stock.unfilled + count > quota:
+                message = f"the simulated quota for {pool.id} is {quota} machines"
+                raise OutOfCapacity(message, code="QuotaExceeded")
+            self._commit(pool, replace(stock, unfilled=stock.unfilled + count))
+
+    def remove(self, group: Group, instances: Sequence[Instance], request_id: str) -> None:
+        pool, names = self._pools[group.name], {instance.node_name for instance in instances}
+        with self._faults.write(), self._lock:
+            kept = {name: at for name, at in pool.stock.machines.items() if name not in names}
+            self._commit(pool, replace(pool.stock, machines=kept))
+
+    def cancel(self, group: Group, count: int, request_id: str) -> None:
+        pool = self._pools[group.name]
+        with self._faults.write(), self._lock:
+            if pool.stock.unfilled < count:
+                raise Conflict("the order has been filled since it was read")
+            self._commit(pool, replace(pool.stock, unfilled=pool.stock.unfilled - count))
+
+    def describe(self, group: Group) -> Machine:
+        return self._pools[group.name].machine
+
+    def group_hint(self, node: NodeRef) -> str | None:
+        start = SCHEME + self.context.prefix
+        if node.provider_id.startswith(start):
+            return node.provider_id.removeprefix(start).rpartition("/")[0]
+        return None
+
+    def close(self) -> None:
+        if self._kubelet:
+            self._kubelet.stop()
+
+    def _load(self) -> None:
+        if self._loaded:
+            return
+        with self._lock:
+            if self._loaded:
+                return
+            now, pools = self.context.clock.now(), list(self._pools.values())
+            try:
+                found = self._store.load(pools) if self._store else {}
+            except KubernetesError as error:
+                raise Unavailable(f"cannot read the simulated cloud's state: {error}") from None
+            for pool in pools:
+                pool.stock = pool.fill(found.get(pool.id) or pool.first_stock(now), now)
+            self._loaded = True
+        if self._kubelet:
+            self._kubelet.start()
+
+    def _commit(self, pool: Pool, stock: Stock) -> None:
+        """Write through, so that what was accepted survives a kill."""
+        stock = pool.fill(stock, self.context.clock.now())
+        if self._store:
+            try:
+                self._store.save(pool, stock)
+                for name in pool.stock.machines.keys() - stock.machines.keys():
+                    self._store.delete_node(name)
+                    pool.registered.discard(name)
+            except KubernetesError as error:
+                kind = Unavailable if error.status else OutcomeUnknown
+                raise kind(f"cannot store the simulated cloud's state: {error}") from None
+        pool.stock = stock
