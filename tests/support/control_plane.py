@@ -1,0 +1,106 @@
+"""etcd, kube-apiserver and kube-scheduler on loopback."""
+
+import secrets
+import shutil
+
+import trustme
+import yaml
+
+from scalebridge.backend import KubernetesError
+from scalebridge.cluster.client import KubernetesClient
+from scalebridge.cluster.settings import KubernetesSettings
+from tests.support.process import Process
+from tests.support.waiting import eventually, free_port
+
+PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler")
+
+
+def missing_programs():
+    return [program for program in PROGRAMS if not shutil.which(program)]
+
+
+class ControlPlane:
+    def __init__(self, directory):
+        authority, token = trustme.CA(), secrets.token_hex(16)
+        serving = authority.issue_cert("127.0.0.1", key_type=trustme.KeyType.RSA)
+        ca, cert, key = (directory / name for name in ("ca.crt", "tls.crt", "tls.key"))
+        authority.cert_pem.write_to_path(ca)
+        serving.cert_chain_pems[0].write_to_path(cert)
+        serving.private_key_pem.write_to_path(key)
+        (directory / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+        etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        port = free_port()
+
+        self.kubeconfig = directory / "kubeconfig"
+        cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(ca)}
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "current-context": "test",
+        }
+        self.kubeconfig.write_text(yaml.safe_dump(kubeconfig))
+
+        commands = [
+            [
+                "etcd",
+                f"--data-dir={directory / 'etcd'}",
+                f"--listen-client-urls={etcd}",
+                f"--advertise-client-urls={etcd}",
+                f"--listen-peer-urls={peer}",
+                f"--initial-advertise-peer-urls={peer}",
+                f"--initial-cluster=default={peer}",
+            ],
+            [
+                "kube-apiserver",
+                f"--etcd-servers={etcd}",
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+                f"--secure-port={port}",
+                f"--tls-cert-file={cert}",
+                f"--tls-private-key-file={key}",
+                f"--token-auth-file={directory / 'tokens.csv'}",
+                "--authorization-mode=RBAC",
+                "--service-account-issuer=https://127.0.0.1",
+                f"--service-account-key-file={key}",
+                f"--service-account-signing-key-file={key}",
+                "--service-cluster-ip-range=10.96.0.0/24",
+                # No controller manager runs, so no namespace gets its service account.
+                "--disable-admission-plugins=ServiceAccount",
+            ],
+            [
+                "kube-scheduler",
+                f"--kubeconfig={self.kubeconfig}",
+                "--leader-elect=false",
+                "--secure-port=0",
+            ],
+        ]
+        self.etcd, self.apiserver, self.scheduler = (
+            Process(command, directory / f"{command[0]}.log") for command in commands
+        )
+
+    def start(self):
+        self.etcd.start()
+        self.start_apiserver()
+        self.scheduler.start()
+
+    def start_apiserver(self):
+        self.apiserver.start()
+        client = KubernetesClient(KubernetesSettings(kubeconfig=self.kubeconfig))
+
+        def answers():
+            self.etcd.check_running()
+            self.apiserver.check_running()
+            try:
+                return client.request("GET", "/api/v1/namespaces/default")
+            except KubernetesError:
+                return False
+
+        eventually(answers, 90, self.apiserver.tail)
+
+    def stop(self):
+        for process in (self.scheduler, self.apiserver, self.etcd):
+            process.kill()

@@ -1,0 +1,45 @@
+"""A fleet with no threads of its own: the test says when it polls, writes and ages."""
+
+from scalebridge.backend import NodeRef
+from scalebridge.fleet.directory import STAND_IN_ANNOTATION
+from scalebridge.fleet.fleet import Fleet, FleetSettings
+from scalebridge.fleet.policy import Policy
+
+
+def node_ref(provider_id, **fields):
+    return NodeRef(provider_id=provider_id, name="some-node", **fields)
+
+
+def stand_in_ref(provider_id, reason="create-error"):
+    annotations = {STAND_IN_ANNOTATION: reason}
+    return NodeRef(provider_id=provider_id, name=provider_id, annotations=annotations)
+
+
+class SteppedFleet(Fleet):
+    def __init__(self, *backends, policies=(), **settings):
+        self.clock = backends[0].context.clock
+        policies = [Policy.model_validate(policy) for policy in policies]
+        super().__init__(backends, FleetSettings(policies=policies, **settings), clock=self.clock)
+        self.poll()
+
+    def poll(self):
+        for poller in self.pollers.values():
+            poller.poll()
+            for tracked in poller.tracked.values():
+                tracked.description.result()
+
+    def write(self):
+        """One attempt per group."""
+        for poller in self.pollers.values():
+            for tracked in poller.tracked.values():
+                tracked.writer.step()
+
+    def run(self, seconds, step=1.0):
+        for _ in range(round(seconds / step)):
+            self.write()
+            self.poll()
+            self.clock.sleep(step)
+            self.tick()
+
+    def sample(self, name, **labels):
+        return self.metrics.registry.get_sample_value(name, labels)

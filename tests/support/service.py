@@ -1,0 +1,79 @@
+"""The real `scalebridge serve` process."""
+
+import json
+import os
+import sys
+import urllib.error
+import urllib.request
+
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.client import Client
+from tests.support.process import Process
+from tests.support.waiting import eventually, free_port
+
+SCALEBRIDGE = [sys.executable, "-m", "scalebridge"]
+SMALL = {"cpu": 4, "memory": "16Gi"}
+
+
+def group(name="a", **settings):
+    return {"name": name, "max": 10, "resources": SMALL, **settings}
+
+
+def simulated(*groups, **settings):
+    return {"type": "simulated", "groups": list(groups), **settings}
+
+
+class Service(Process):
+    def __init__(self, directory, config, flags=(), env=None, credentials=None):
+        config = {
+            "listen": f"127.0.0.1:{free_port()}",
+            "admin_listen": f"127.0.0.1:{free_port()}",
+            **config,
+        }
+        self.address, self.admin_address = config["listen"], config["admin_listen"]
+        self.config_path = directory / "scalebridge.yaml"
+        self.config_path.write_text(yaml.safe_dump(config))
+        self._credentials = credentials
+        command = [*SCALEBRIDGE, "serve", "--config", self.config_path, *flags]
+        super().__init__(command, directory / "scalebridge.log", {**os.environ, **(env or {})})
+
+    def start(self, ready=True):
+        """Also restarts it after `kill`, on the same ports."""
+        super().start()
+        eventually(lambda: self.check_running() and "listening" in self.output(True), 60, self.tail)
+        self.client = Client(self.address, self._credentials)
+        if ready:
+            eventually(
+                lambda: self.check_running() and self.get("/readyz")[0] == 200, 60, self.tail
+            )
+        return self
+
+    def get(self, path):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(f"http://{self.admin_address}{path}", timeout=10) as response:
+                return response.status, response.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+
+    def metric(self, name, **labels):
+        """The sum of the matching samples."""
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(self.get("/metrics")[1])
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+    def events(self, event=None, **fields):
+        """Matching log lines, over all its runs."""
+        lines = [json.loads(line) for line in self.output().split("\n")[:-1] if line[:1] == "{"]
+        wanted = fields | ({"event": event} if event else {})
+        return [line for line in lines if wanted.items() <= line.items()]
+
+    def ordered(self, group_id):
+        """How many machines callers were granted in all."""
+        writes = self.events("write", method="NodeGroupIncreaseSize", group=group_id)
+        return sum(write["delta"] for write in writes if write["outcome"] != "refused")

@@ -1,0 +1,35 @@
+import socket
+import time
+
+from scalebridge.backend import Clock
+
+
+def eventually(check, timeout=20, describe=None):
+    """Return the first true result of `check`. The timeout only ends a test that has failed."""
+    deadline = time.monotonic() + timeout
+    while not (result := check()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"not true after {timeout}s. {describe() if describe else ''}")
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class FakeClock(Clock):
+    """Moves only when something sleeps on it."""
+
+    def __init__(self):
+        self._elapsed = 0.0
+
+    def now(self):
+        return 1_800_000_000 + self._elapsed
+
+    def monotonic(self):
+        return self._elapsed
+
+    def sleep(self, seconds):
+        self._elapsed += seconds
