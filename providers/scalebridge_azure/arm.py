@@ -1,0 +1,221 @@
+"""Requests to Azure Resource Manager: one attempt each, to one host, with our own errors."""
+
+import json
+import ssl
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+import requests
+from azure.core import MatchConditions
+from azure.core.exceptions import AzureError
+from azure.core.pipeline import PipelineRequest, policies
+from azure.core.pipeline.transport import RequestsTransport
+from azure.core.rest import HttpRequest
+from azure.mgmt.compute import ComputeManagementClient
+from azure.mgmt.compute.models import (
+    Sku,
+    VirtualMachineScaleSetUpdate,
+    VirtualMachineScaleSetVMInstanceRequiredIDs,
+)
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import ConnectTimeoutError, ProxyError
+
+from scalebridge.backend import Clock, OutcomeUnknown, Throttled, Unavailable
+from scalebridge_azure import faults
+from scalebridge_azure.clouds import same_origin
+from scalebridge_azure.config import Config
+from scalebridge_azure.credentials import Tokens
+from scalebridge_azure.throttle import Embargoes, retry_after
+
+_MOST_PAGES = 1000
+_PAUSE_BETWEEN_PAGES = 0.002
+_DEFAULT_RETRY_AFTER = 10.0
+_SHARED_LIMITS = ("subscriptionrequeststhrottled", "tenantrequeststhrottled")
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    body: Any
+    """Parsed JSON, or None if there was none."""
+
+    @property
+    def etag(self) -> str:
+        in_body = self.body.get("etag") if isinstance(self.body, dict) else None
+        return self.headers.get("ETag") or (in_body if isinstance(in_body, str) else "")
+
+
+class _Bearer(policies.SansIOHTTPPolicy[Any, Any]):
+    """Unlike the SDK's policy, this keeps the token from other hosts and never resends."""
+
+    def __init__(self, tokens: Tokens, config: Config) -> None:
+        self._tokens, self._cloud = tokens, config.cloud
+
+    def on_request(self, request: PipelineRequest[Any]) -> None:
+        if not same_origin(request.http_request.url, self._cloud.arm_endpoint):
+            raise Unavailable(
+                f"a reply links to a host other than {self._cloud.arm_endpoint}; not following it",
+                code="ForeignLink",
+            )
+        token = self._tokens.get_token(self._cloud.token_scope).token
+        request.http_request.headers["Authorization"] = f"Bearer {token}"
+
+
+class Arm:
+    def __init__(self, config: Config, tokens: Tokens, clock: Clock) -> None:
+        self._config, self._tokens, self._clock = config, tokens, clock
+        self._embargoes = Embargoes(clock)
+        self.subscription = f"/subscriptions/{config.subscription_id}"
+        self.compute = (
+            f"{self.subscription}/resourceGroups/{config.resource_group}"
+            "/providers/Microsoft.Compute"
+        )
+        self._session = requests.Session()
+        self._session.mount("https://", HTTPAdapter(pool_maxsize=64))
+        self._client = ComputeManagementClient(
+            tokens,
+            config.subscription_id,
+            base_url=config.cloud.arm_endpoint,
+            # The default pipeline would retry writes, follow redirects, and wait without limit
+            # for a resource provider to register.
+            policies=[
+                policies.RequestIdPolicy(),
+                policies.UserAgentPolicy(user_agent="scalebridge"),
+                _Bearer(tokens, config),
+                policies.CustomHookPolicy(),
+            ],
+            transport=RequestsTransport(
+                session=self._session,
+                session_owner=False,
+                connection_verify=config.cloud.verify,
+                connection_timeout=config.request_timeout,
+                read_timeout=config.request_timeout,
+            ),
+        )
+
+    def url(self, path: str, query: Mapping[str, str] | None = None) -> str:
+        cloud = self._config.cloud
+        parameters = urlencode(
+            {"api-version": cloud.api_version, **(query or {})}, safe="$", quote_via=quote
+        )
+        return f"{cloud.arm_endpoint}{quote(path, safe='/()')}?{parameters}"
+
+    def set_path(self, name: str) -> str:
+        return f"{self.compute}/virtualMachineScaleSets/{name}"
+
+    def get(self, action: str, url: str, *, limit: str = "") -> Reply:
+        """Raw JSON, as the SDK's models take over ten times as long to build."""
+        return self._send(
+            action,
+            limit or url,
+            lambda **hook: self._client.send_request(
+                HttpRequest("GET", url, headers={"Accept": "application/json"}), **hook
+            ),
+            write=False,
+        )
+
+    def pages(self, action: str, first: str) -> Iterator[list[Any]]:
+        url, seen = first, set[str]()
+        while url not in seen and len(seen) < _MOST_PAGES:
+            seen.add(url)
+            body = self.get(action, url, limit=first).body
+            page = body if isinstance(body, dict) else {}
+            items, link = page.get("value"), page.get("nextLink")
+            if not isinstance(items, list) or not isinstance(link, str | None):
+                raise Unavailable(f"cannot {action}: the reply is not a JSON page with a 'value'")
+            yield items
+            if not link:
+                return
+            url = link
+            time.sleep(_PAUSE_BETWEEN_PAGES)  # lets the threads that serve calls have the GIL
+        raise Unavailable(f"cannot {action}: the pages never end")
+
+    def set_capacity(self, name: str, capacity: int, etag: str) -> Reply:
+        return self._send(
+            f"set the capacity of scale set {name} to {capacity}",
+            f"update {name}",
+            lambda **hook: self._client.virtual_machine_scale_sets.begin_update(
+                self._config.resource_group,
+                name,
+                VirtualMachineScaleSetUpdate(sku=Sku(capacity=capacity)),
+                etag=etag,
+                match_condition=MatchConditions.IfNotModified,
+                api_version=self._config.cloud.api_version,
+                polling=False,
+                **hook,
+            ),
+            write=True,
+        )
+
+    def delete_vms(self, name: str, ids: list[str], *, force: bool) -> Reply:
+        return self._send(
+            f"delete VMs of scale set {name}",
+            f"delete {name}",
+            lambda **hook: self._client.virtual_machine_scale_sets.begin_delete_instances(
+                self._config.resource_group,
+                name,
+                VirtualMachineScaleSetVMInstanceRequiredIDs(instance_ids=ids),
+                force_deletion=force or None,
+                api_version=self._config.cloud.api_version,
+                polling=False,
+                **hook,
+            ),
+            write=True,
+        )
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _send(self, action: str, limit: str, call: Callable[..., object], *, write: bool) -> Reply:
+        shared_limit = "writes" if write else "reads"
+        self._embargoes.check(action, limit, shared_limit)
+        replies: list[Reply] = []
+        try:
+            call(raw_response_hook=lambda response: replies.append(_read(response.http_response)))
+        except (AzureError, OSError, ValueError) as error:
+            # The SDK also raises for replies it does not expect, such as 202 to a PATCH.
+            if not replies:
+                kind = OutcomeUnknown if write and not _never_sent(error) else Unavailable
+                host = urlsplit(self._config.cloud.arm_endpoint).netloc
+                raise kind(f"cannot {action}: no reply from {host}: {error}") from None
+        reply = replies[0]
+        if 200 <= reply.status < 300:
+            return reply
+
+        cause = faults.read_failure(reply.body, f"Http{reply.status}")
+        wait = retry_after(reply.headers, self._clock)
+        if reply.status == 429:
+            wait = _DEFAULT_RETRY_AFTER if wait is None else wait
+            shared = cause.code.lower() in _SHARED_LIMITS
+            self._embargoes.impose(shared_limit if shared else limit, wait)
+            raise Throttled(faults.describe(action, 429, cause), retry_after=wait, code=cause.code)
+        if reply.status == 401:
+            self._tokens.forget()
+        if reply.status >= 500 and wait:
+            self._embargoes.impose(limit, wait)
+        raise faults.refusal(action, reply.status, cause, write=write)
+
+
+def _read(response: Any) -> Reply:
+    content = response.read()
+    try:
+        # A hook written in Python gives up the GIL now and then; the C parser alone never does.
+        body = json.loads(content, object_hook=lambda fields: fields)
+    except (ValueError, RecursionError):
+        body = None
+    return Reply(response.status_code, response.headers, body)
+
+
+def _never_sent(error: BaseException) -> bool:
+    """The SDK's own "request error" also covers TLS failures after the request has gone out."""
+    cause: BaseException | None = getattr(error, "inner_exception", None) or error
+    while cause:
+        # urllib3 counts a refused connection and a failed name look-up as connect timeouts.
+        if isinstance(cause, ConnectTimeoutError | ProxyError | ssl.SSLCertVerificationError):
+            return True
+        cause = cause.__cause__ or cause.__context__
+    return False

@@ -1,0 +1,80 @@
+"""Reading scale sets and their VMs from ARM."""
+
+from typing import Any
+
+from scalebridge.backend import BackendError, Context, Failure, Throttled, Unavailable
+from scalebridge_azure import operations
+from scalebridge_azure.arm import Arm
+from scalebridge_azure.resources import InstanceView, ScaleSet, Vm
+from scalebridge_azure.tracker import Reading, Tracker
+
+
+class Inventory:
+    def __init__(self, arm: Arm, context: Context) -> None:
+        self._arm, self._context = arm, context
+
+    def scale_sets(self) -> tuple[list[Any], int]:
+        """Every set in the resource group, and how many requests that took."""
+        url = self._arm.url(f"{self._arm.compute}/virtualMachineScaleSets")
+        pages = list(self._arm.pages("list scale sets", url))
+        return [raw for page in pages for raw in page], len(pages)
+
+    def scale_set(self, name: str) -> dict[str, Any]:
+        reply = self._arm.get(f"read scale set {name}", self._arm.url(self._arm.set_path(name)))
+        if not isinstance(reply.body, dict):
+            raise Unavailable(f"cannot read scale set {name}: the reply is not a JSON object")
+        return reply.body | {"etag": reply.etag}
+
+    def follow(self, tracker: Tracker) -> list[operations.Operation]:
+        """Poll the set's operations, and return those that are over."""
+        pending = tracker.operations()
+        for operation in pending:
+            operations.poll(operation, self._arm, self._context)
+        return [operation for operation in pending if operation.done]
+
+    def read(self, scale_set: ScaleSet, tracker: Tracker) -> tuple[Reading, int]:
+        """The set's VMs, and how many pages they took."""
+        ended = self.follow(tracker)
+        began = self._context.clock.monotonic()
+        vms, pages = self._vms(scale_set)
+        diagnosis = self._diagnose(scale_set) if tracker.needs_diagnosis(scale_set, vms) else None
+        reading = Reading(
+            scale_set=scale_set, vms=vms, began=began, ended=ended, diagnosis=diagnosis
+        )
+        return reading, pages
+
+    def _vms(self, scale_set: ScaleSet) -> tuple[list[Vm], int]:
+        path = self._arm.set_path(scale_set.name)
+        query = {"$expand": "instanceView"}
+        if scale_set.flexible:
+            # A Flexible set's own list gives no states.
+            query["$filter"] = f"'virtualMachineScaleSet/id' eq '{scale_set.id or path}'"
+            url = self._arm.url(f"{self._arm.compute}/virtualMachines", query)
+        else:
+            url = self._arm.url(f"{path}/virtualMachines", query)
+        vms: list[Vm] = []
+        pages = 0
+        for page in self._arm.pages(f"list the VMs of scale set {scale_set.name}", url):
+            vms += (Vm.parse(raw, f"a VM of scale set {scale_set.name}") for raw in page)
+            pages += 1
+        if scale_set.flexible:
+            # These ids look like any VM's, so the filter is not the only thing trusted.
+            vms = [vm for vm in vms if vm.parent == (scale_set.id or path).lower()]
+        return vms, pages
+
+    def _diagnose(self, scale_set: ScaleSet) -> Failure | None:
+        name = scale_set.name
+        found = None
+        if not scale_set.flexible:  # which has no instance view
+            url = self._arm.url(f"{self._arm.set_path(name)}/instanceView")
+            try:
+                reply = self._arm.get(f"read the status of scale set {name}", url)
+                found = InstanceView.parse(reply.body, f"scale set {name}").failure
+            except Throttled:
+                return None
+            except BackendError as error:
+                self._context.warn_once(f"scale set {name} gives no reason to fail: {error.code}")
+        return found or Failure(
+            code="ProvisioningFailed",
+            message=f"the last operation on scale set {name} failed; see its activity log",
+        )

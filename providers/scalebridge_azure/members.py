@@ -1,0 +1,172 @@
+"""The VMs of one scale set, and the state in which each is reported."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from scalebridge.backend import Clock, Failure, Instance, InstanceState
+from scalebridge_azure.ids import provider_id
+from scalebridge_azure.operations import Operation
+from scalebridge_azure.resources import InstanceView, Vm
+
+CREATING, RUNNING, DELETING = InstanceState.CREATING, InstanceState.RUNNING, InstanceState.DELETING
+
+_ON = ("running", "starting")
+_OFF = ("stopping", "stopped", "deallocating", "deallocated")
+_NO_VIEW = InstanceView()
+_UNEXPLAINED = Failure(code="ProvisioningFailed", message="Azure gives no reason")
+
+# A VM of this age that we meet at start-up has had time to be a node.
+_ESTABLISHED = 3600.0
+# How long a list may go on showing a VM after its deletion has succeeded.
+_LINGER = 120.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Change:
+    """How the VMs that count towards the target differ from the time before."""
+
+    deleted: int = 0
+    """Known to be on their way out."""
+
+    vanished: int = 0
+    """Missing with no sign of a deletion: evicted, or else left out by a faulty list."""
+
+    returned: int = 0
+    """Their deletion failed."""
+
+    arrived: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class _Member:
+    instance: Instance
+    """As Azure shows it, whatever we have asked for."""
+
+    ran: bool
+
+
+@dataclass(slots=True)
+class _Deletion:
+    uid: str
+    operation: Operation
+    expires: float = float("inf")
+
+
+class Members:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._members: dict[str, _Member] = {}
+        self._deletions: dict[str, _Deletion] = {}
+        self._listed = False
+        self.instances: dict[str, Instance] = {}
+        self.nameless = 0
+        """VMs listed without an id. They cannot be reported, but they exist."""
+
+    @property
+    def live(self) -> int:
+        return sum(instance.state is not DELETING for instance in self.instances.values())
+
+    @property
+    def live_to_azure(self) -> int:
+        """Also counts those whose deletion was accepted but does not show yet."""
+        return sum(member.instance.state is not DELETING for member in self._members.values())
+
+    @property
+    def deleting(self) -> bool:
+        return self.live < len(self.instances)
+
+    @property
+    def creating(self) -> bool:
+        return any(i.state is CREATING and not i.failure for i in self.instances.values())
+
+    def update(self, vms: Sequence[Vm], cause: Failure | None) -> Change:
+        """Take a new list. `cause` is for failed VMs that give no reason of their own."""
+        members: dict[str, _Member] = {}
+        for vm in vms:
+            if vm.id:
+                key = provider_id(vm.id).lower()
+                past = self._members.get(key)
+                same = past and _same(past.instance.uid, vm.uid)
+                members[key] = self._judge(vm, past if same else None, cause)
+        self._members, self._listed = members, True
+        self.nameless = sum(not vm.id for vm in vms)
+        now = self._clock.monotonic()
+        self._deletions = {
+            key: deletion
+            for key, deletion in self._deletions.items()
+            # Without a uid, the next VM to be given this id could not be told from the old one.
+            if now < deletion.expires and (deletion.uid or key in members)
+        }
+        return self._publish()
+
+    def delete(self, instances: Iterable[Instance], operation: Operation) -> Change:
+        for instance in instances:
+            self._deletions[instance.provider_id.lower()] = _Deletion(instance.uid, operation)
+        return self._publish()
+
+    def conclude(self, operation: Operation) -> None:
+        """Takes effect with the next list."""
+        expires = self._clock.monotonic() + (0 if operation.failure else _LINGER)
+        for deletion in self._deletions.values():
+            if deletion.operation is operation:
+                deletion.expires = expires
+
+    def _publish(self) -> Change:
+        before, self.instances = self.instances, {}
+        deleted = returned = arrived = kept = 0
+        for key, member in self._members.items():
+            instance = member.instance
+            if (deletion := self._deletions.get(key)) and _same(deletion.uid, instance.uid):
+                instance = replace(instance, state=DELETING, failure=None)
+            self.instances[key] = instance
+            past = before.get(key)
+            was = past.state if past and _same(past.uid, instance.uid) else None
+            kept += was in (CREATING, RUNNING)
+            if instance.state is DELETING:
+                deleted += was is not DELETING
+            else:
+                returned += was is DELETING
+                arrived += was is None
+        vanished = sum(instance.state is not DELETING for instance in before.values()) - kept
+        return Change(deleted=deleted, vanished=vanished, returned=returned, arrived=arrived)
+
+    def _judge(self, vm: Vm, past: _Member | None, cause: Failure | None) -> _Member:
+        view = vm.view or _NO_VIEW
+        power, created_at = view.power, vm.created_at
+        ran = past.ran if past else not self._listed and self._may_have_run(vm)
+        failure = None
+        # The autoscaler deletes a failed instance without a drain, so never blame one that ran.
+        if not ran and vm.state != "deleting":
+            failure = view.bootstrap_failure
+            if not failure and vm.state == "failed" and power not in _ON:
+                earlier = past.instance.failure if past else None
+                failure = view.failure or cause or earlier or _UNEXPLAINED
+
+        if vm.state == "deleting":
+            state = DELETING
+        elif failure or vm.state == "creating":
+            state = CREATING
+        elif vm.state not in ("updating", ""):
+            state, ran = RUNNING, True
+        elif past and past.instance.state is not DELETING:
+            state = past.instance.state  # new and old VMs alike pass through Updating
+        else:
+            state = RUNNING if ran or power in _ON + _OFF else CREATING
+        instance = Instance(
+            provider_id=provider_id(vm.id),
+            state=state,
+            failure=failure,
+            created_at=created_at,
+            uid=vm.uid,
+        )
+        return _Member(instance, ran)
+
+    def _may_have_run(self, vm: Vm) -> bool:
+        if vm.view is None:
+            return vm.state != "creating"
+        old = self._clock.now() - (vm.created_at or float("inf")) > _ESTABLISHED
+        return old and vm.view.power in _ON + _OFF
+
+
+def _same(uid: str, other: str) -> bool:
+    return uid == other or not (uid and other)

@@ -1,0 +1,116 @@
+"""Azure's long-running operations, followed one poll at a time."""
+
+from dataclasses import dataclass
+
+from scalebridge.backend import (
+    BackendError,
+    Context,
+    Failure,
+    NotFound,
+    Rejected,
+    Throttled,
+)
+from scalebridge_azure import faults
+from scalebridge_azure.arm import Arm, Reply
+from scalebridge_azure.throttle import retry_after
+
+# Azure refills 15 polls a minute for each operation.
+_POLL_INTERVAL = 4.0
+_LONGEST_INTERVAL = 120.0
+_MOST_ERRORS = 3
+_LONGEST_LIFE = 2 * 3600.0
+
+
+@dataclass(eq=False, kw_only=True)
+class Operation:
+    what: str
+    started: float
+    url: str = ""
+    by_status_code: bool = False
+    """A `Location` URL answers 202 until the end, and then as the write itself would have."""
+
+    due: float = 0.0
+    errors: int = 0
+    done: bool = False
+    failure: Failure | None = None
+
+    preempted: bool = False
+    """A later write took its place. That is no failure: Azure goes on towards the newer goal."""
+
+    @property
+    def blind(self) -> bool:
+        """Whether only the scale set's own state can tell how it ends."""
+        return not self.url or self.errors >= _MOST_ERRORS
+
+
+def begin(what: str, reply: Reply, context: Context) -> Operation:
+    now = context.clock.monotonic()
+    status_url = reply.headers.get("Azure-AsyncOperation", "")
+    url = status_url or reply.headers.get("Location", "")
+    properties = reply.body.get("properties") if isinstance(reply.body, dict) else None
+    state = properties.get("provisioningState") if isinstance(properties, dict) else None
+    return Operation(
+        what=what,
+        started=now,
+        url=url,
+        by_status_code=not status_url,
+        due=now + min(retry_after(reply.headers, context.clock) or 0, _LONGEST_INTERVAL),
+        done=not url and reply.status != 202 and state in (None, "Succeeded"),
+    )
+
+
+def poll(operation: Operation, arm: Arm, context: Context) -> None:
+    """Ask for news if it is time to. Never raises: the scale set can still be read."""
+    now = context.clock.monotonic()
+    if now - operation.started > _LONGEST_LIFE:
+        operation.url = ""
+    if operation.done or not operation.url or now < operation.due:
+        return
+    # A short operation is noticed at once, well inside Azure's burst allowance.
+    interval = min(_POLL_INTERVAL, max(1.0, now - operation.started))
+    operation.due = now + interval
+    try:
+        reply = arm.get(f"follow {operation.what}", operation.url)
+    except Throttled:
+        return
+    except BackendError as error:
+        _note_error(operation, error, context)
+        return
+    wait = retry_after(reply.headers, context.clock) or 0
+    operation.due = context.clock.monotonic() + min(max(wait, interval), _LONGEST_INTERVAL)
+    status = reply.body.get("status") if isinstance(reply.body, dict) else None
+    if not isinstance(status, str):
+        if not operation.by_status_code:
+            operation.errors += 1
+            return
+        status = "InProgress" if reply.status == 202 else "Succeeded"
+    operation.errors = 0
+    if status.lower() == "succeeded":
+        operation.done = True
+    elif status.lower() in ("failed", "canceled"):
+        cause = faults.read_failure(reply.body, f"Operation{status.title()}")
+        _fail(operation, cause, context)
+
+
+def _note_error(operation: Operation, error: BackendError, context: Context) -> None:
+    cause = faults.failure(error.code, str(error))
+    denied = error.code.lower() in ("authorizationfailed", "http403")
+    ended = isinstance(error, Rejected) or cause.out_of_capacity or _overtaken(cause)
+    if operation.by_status_code and ended and not denied:
+        _fail(operation, cause, context)
+        return
+    operation.errors += 1
+    if isinstance(error, NotFound | Rejected) or error.code == "ForeignLink":
+        operation.url = ""
+        context.warn_once(f"watching the scale set instead of {operation.what}: {error.code}")
+
+
+def _overtaken(cause: Failure) -> bool:
+    return cause.code.lower() in ("operationpreempted", "operationcanceled")
+
+
+def _fail(operation: Operation, cause: Failure, context: Context) -> None:
+    operation.failure, operation.preempted = cause, _overtaken(cause)
+    operation.done = True
+    report = context.log.info if operation.preempted else context.log.warning
+    report("%s ended with %s: %s", operation.what, cause.code, cause.message)

@@ -1,0 +1,181 @@
+"""The few fields of ARM's resources that matter here, checked for shape."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
+
+from scalebridge.backend import Failure, Unavailable
+from scalebridge_azure import faults
+
+Lower = Annotated[str, AfterValidator(str.lower)]
+Region = Annotated[str, AfterValidator(lambda name: name.lower().replace(" ", ""))]
+
+_PROFILE = "properties.virtualMachineProfile"
+_DISK = f"{_PROFILE}.storageProfile.osDisk"
+
+
+def at(path: str) -> AliasPath:
+    return AliasPath(*path.split("."))
+
+
+class Resource(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @classmethod
+    def parse(cls, raw: object, what: str) -> Self:
+        try:
+            return cls.model_validate(raw)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = ".".join(map(str, problem["loc"])) or "the whole"
+            raise Unavailable(
+                f"Azure's description of {what} cannot be used: {place}: {problem['msg']}",
+                code="MalformedReply",
+            ) from None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _null_is_absent(cls, value: object, info: ValidationInfo) -> object:
+        if value is None and not (field := cls.model_fields[info.field_name or ""]).is_required():
+            return field.default
+        return value
+
+
+class Named(Resource):
+    name: str = Field(min_length=1)
+
+
+class Tagged(Named):
+    """Enough of a scale set to tell whether it is ours."""
+
+    tags: dict[str, Annotated[str | None, AfterValidator(lambda value: value or "")]] = {}
+
+
+class ScaleSet(Named):
+    id: str = ""
+    etag: str = ""
+    capacity: int = Field(validation_alias=at("sku.capacity"), ge=0, lt=2**31, strict=True)
+    state: Lower = Field("", validation_alias=at("properties.provisioningState"))
+    mode: Lower = Field("", validation_alias=at("properties.orchestrationMode"))
+    overprovision: bool = Field(False, validation_alias=at("properties.overprovision"))
+    host_group: str = Field("", validation_alias=at("properties.hostGroup.id"))
+
+    @property
+    def flexible(self) -> bool:
+        return self.mode == "flexible"
+
+    @property
+    def failed(self) -> bool:
+        return self.state == "failed"
+
+    @property
+    def busy(self) -> bool:
+        """Whether anyone's operation is running on it."""
+        return self.state not in ("succeeded", "failed", "canceled", "")
+
+    def differs(self, other: "ScaleSet") -> bool:
+        etags = self.etag and other.etag and self.etag != other.etag
+        return bool(etags) or (self.capacity, self.state) != (other.capacity, other.state)
+
+
+class Profile(Resource):
+    """What a scale set's next VM will be."""
+
+    location: Region = ""
+    zones: tuple[str, ...] = ()
+    size: str = Field("", validation_alias=at("sku.name"))
+    mix: tuple[Named, ...] = Field((), validation_alias=at("properties.skuProfile.vmSizes"))
+    priority: Lower = Field("", validation_alias=at(f"{_PROFILE}.priority"))
+    vcpus: int = Field(
+        0, ge=0, validation_alias=at(f"{_PROFILE}.hardwareProfile.vmSizeProperties.vCPUsAvailable")
+    )
+    # Only its presence is kept: it can hold passwords.
+    windows_configuration: Annotated[Any, AfterValidator(lambda value: value is not None)] = Field(
+        None, validation_alias=at(f"{_PROFILE}.osProfile.windowsConfiguration")
+    )
+    image: dict[str, Any] = Field(
+        {}, validation_alias=at(f"{_PROFILE}.storageProfile.imageReference")
+    )
+    os_disk: Annotated[Any, AfterValidator(bool)] = Field(None, validation_alias=at(_DISK))
+    os_type: Lower = Field("", validation_alias=at(f"{_DISK}.osType"))
+    disk_gib: int = Field(0, ge=0, lt=2**31, validation_alias=at(f"{_DISK}.diskSizeGB"))
+    disk_tier: str = Field("", validation_alias=at(f"{_DISK}.managedDisk.storageAccountType"))
+    disk_option: Lower = Field("", validation_alias=at(f"{_DISK}.diffDiskSettings.option"))
+
+    @property
+    def sizes(self) -> list[str]:
+        mixed = self.size.lower() == "mix" and self.mix
+        return [size.name for size in self.mix] if mixed else [self.size]
+
+    @property
+    def windows(self) -> bool:
+        return bool(self.windows_configuration) or self.os_type == "windows"
+
+    @property
+    def spot(self) -> bool:
+        return self.priority in ("spot", "low")
+
+
+class Status(Resource):
+    code: str = ""
+    level: Lower = ""
+    message: str = ""
+
+
+class Extension(Resource):
+    name: Lower = ""
+    statuses: tuple[Status, ...] = ()
+
+
+class InstanceView(Resource):
+    statuses: tuple[Status, ...] = ()
+    extensions: tuple[Extension, ...] = ()
+
+    @property
+    def power(self) -> str:
+        codes = (status.code.lower().partition("/") for status in self.statuses)
+        return next((state for kind, _, state in codes if kind == "powerstate"), "")
+
+    @property
+    def failure(self) -> Failure | None:
+        for status in self.statuses:
+            prefix, _, code = status.code.rpartition("/")
+            if code and prefix.lower().startswith("provisioningstate/failed"):
+                return faults.failure(code, status.message)
+        return None
+
+    @property
+    def bootstrap_failure(self) -> Failure | None:
+        """A failure of the script that joins the VM to the cluster."""
+        for extension in self.extensions:
+            for status in extension.statuses:
+                if extension.name == "vmsscse" and status.level == "error":
+                    return faults.failure("VMExtensionProvisioningFailed", status.message)
+        return None
+
+
+class Vm(Resource):
+    id: str = ""
+    uid: str = Field("", validation_alias=at("properties.vmId"))
+    state: Lower = Field("", validation_alias=at("properties.provisioningState"))
+    created: str = Field("", validation_alias=at("properties.timeCreated"))
+    parent: Lower = Field("", validation_alias=at("properties.virtualMachineScaleSet.id"))
+    view: InstanceView | None = Field(None, validation_alias=at("properties.instanceView"))
+
+    @property
+    def created_at(self) -> float | None:
+        try:
+            moment = datetime.fromisoformat(self.created)
+        except ValueError:
+            return None
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

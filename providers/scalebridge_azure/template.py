@@ -1,0 +1,157 @@
+"""The node that a scale set would add next."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+
+from scalebridge.backend import BackendError, Context, Machine, TemplateTags, check_label
+from scalebridge_azure import aks
+from scalebridge_azure.accelerators import NVIDIA, accelerator_of
+from scalebridge_azure.config import Config
+from scalebridge_azure.prices import Prices
+from scalebridge_azure.resources import Profile
+from scalebridge_azure.skus import Catalogue, Size
+
+_TAG = "k8s.io_cluster-autoscaler_node-template_resources_"
+_DISK_ZONE = "topology.disk.csi.azure.com/zone"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Blueprint:
+    name: str
+    profile: Profile
+    tags: Mapping[str, str]
+    template: TemplateTags
+
+
+class Templates:
+    def __init__(
+        self, catalogue: Catalogue, prices: Prices | None, config: Config, context: Context
+    ) -> None:
+        self._catalogue, self._prices, self._config = catalogue, prices, config
+        self._warn = context.warn_once
+
+    def describe(self, blueprint: Blueprint) -> Machine:
+        profile, tagged = blueprint.profile, blueprint.template
+        region = profile.location or self._config.location.lower().replace(" ", "")
+        sizes, problem = self._sizes(region, profile)
+        resources = self._resources(blueprint, sizes) | tagged.resources
+        self._report_restrictions(blueprint, region, sizes)
+
+        devices = {accelerator_of(size) for size in profile.sizes}
+        nvidia = all(device and device.resource == NVIDIA for device in devices)
+        device = devices.pop() if len(devices) == 1 else None
+        # Azure picks the real zone. The lowest stands for all, so that the template is stable.
+        zone = f"{region}-{min(profile.zones)}" if profile.zones else ""
+        labels = {_DISK_ZONE: zone}
+        taints = list(tagged.taints)
+        managed = aks.is_pool(blueprint.tags)
+        if self._config.predict_labels:
+            labels |= self._predicted(blueprint, nvidia=nvidia or bool(resources.get(NVIDIA)))
+            if managed and profile.spot:
+                labels |= aks.SPOT_LABELS
+                spot = aks.SPOT_TAINT
+                if not any((t.key, t.effect) == (spot.key, spot.effect) for t in taints):
+                    taints.append(spot)
+
+        reserved = {}
+        if managed and self._config.aks_reservations:
+            reserved = aks.reservations(resources, windows=profile.windows)
+        return Machine(
+            resources=resources,
+            # As in-tree, a tag gives the allocatable amount as well.
+            reserved={
+                name: held for name, held in reserved.items() if name not in tagged.resources
+            },
+            labels=labels | tagged.labels,
+            taints=tuple(taints),
+            instance_type=profile.sizes[0] if len(profile.sizes) == 1 else "",
+            region=region,
+            zone=zone or "0",
+            os="windows" if profile.windows else "linux",
+            arch="arm64" if sizes and all(size.arm for size in sizes) else "amd64",
+            image=json.dumps(profile.image, sort_keys=True) if profile.image else "",
+            gpu_model=device.model if device else "",
+            hourly_price=self._price(region, profile, sizes),
+            problem="" if {"cpu", "memory"} <= resources.keys() else problem,
+        )
+
+    def _sizes(self, region: str, profile: Profile) -> tuple[list[Size], str]:
+        """All of the set's sizes, or none and the reason."""
+        sizes = []
+        for name in profile.sizes:
+            try:
+                size = self._catalogue.find(region, name)
+                cause = f"Azure lists no such size in {region}"
+            except BackendError as error:
+                size, cause = None, str(error)
+            if not size:
+                return [], (
+                    f"size {name} is unknown ({cause}); describe it with the scale set tags "
+                    f"{_TAG}cpu and {_TAG}memory, and {_TAG}nvidia.com_gpu if it has GPUs"
+                )
+            sizes.append(size)
+        return sizes, ""
+
+    def _resources(self, blueprint: Blueprint, sizes: list[Size]) -> dict[str, Decimal]:
+        profile = blueprint.profile
+        offers = []
+        for size in sizes:
+            offer = {"cpu": profile.vcpus or size.cpus, "memory": size.memory}
+            device = accelerator_of(size.name)
+            if size.gpus:
+                offer[device.resource if device else NVIDIA] = size.gpus
+            elif device and device.resource not in blueprint.template.resources:
+                self._warn(
+                    f"scale set {blueprint.name}: Azure gives no device count for {size.name}; "
+                    f"set the tag {_TAG}{device.resource.replace('_', '~2').replace('/', '_')}"
+                )
+            offers.append(offer)
+        # Azure may supply any size of a mix, so only what all of them have can be promised.
+        resources = {
+            name: Decimal(least)
+            for name in (offers[0] if offers else ())
+            if (least := min(offer.get(name, 0) for offer in offers))
+        }
+        if profile.disk_gib:
+            resources["ephemeral-storage"] = Decimal(profile.disk_gib * 2**30)
+        return resources
+
+    def _predicted(self, blueprint: Blueprint, *, nvidia: bool) -> dict[str, str]:
+        labels = {}
+        predicted = aks.predicted_labels(blueprint.profile, blueprint.tags, nvidia=nvidia)
+        for key, value in predicted.items():
+            try:
+                check_label(key, value)
+                labels[key] = value
+            except ValueError as error:
+                self._warn(
+                    f"scale set {blueprint.name}: tag 'aks-managed-poolName' or 'poolName' "
+                    f"is ignored: {error}"
+                )
+        return labels
+
+    def _report_restrictions(self, blueprint: Blueprint, region: str, sizes: list[Size]) -> None:
+        for size in sizes:
+            zones = sorted(size.restricted_zones.intersection(blueprint.profile.zones))
+            if size.restricted or zones:
+                place = region if size.restricted else f"zone {', '.join(zones)} of {region}"
+                self._warn(
+                    f"scale set {blueprint.name} may fail to grow: {size.name} is not available "
+                    f"to this subscription in {place}"
+                )
+
+    def _price(self, region: str, profile: Profile, sizes: list[Size]) -> float | None:
+        if not self._prices:
+            return None
+        # The feed is case-sensitive, and the catalogue has the spelling it wants.
+        spelled = {size.name.lower(): size.name for size in sizes}
+        prices = [
+            self._prices.hourly(
+                region, spelled.get(name.lower(), name), spot=profile.spot, windows=profile.windows
+            )
+            for name in profile.sizes
+        ]
+        known = [price for price in prices if price]
+        return max(known) if len(known) == len(prices) else None

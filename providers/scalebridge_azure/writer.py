@@ -1,0 +1,115 @@
+"""The three writes, and the guards that keep a capacity from costing a machine."""
+
+from collections.abc import Callable, Sequence
+
+from scalebridge.backend import (
+    BackendError,
+    Conflict,
+    Context,
+    Instance,
+    NotFound,
+    OutcomeUnknown,
+    Rejected,
+    Throttled,
+)
+from scalebridge_azure import operations
+from scalebridge_azure.arm import Arm, Reply
+from scalebridge_azure.ids import deletion_id
+from scalebridge_azure.throttle import Bucket
+from scalebridge_azure.tracker import Standing, Tracker
+
+
+class Writer:
+    """Writes to one scale set. `basis` is the fresh read that the core decided on."""
+
+    def __init__(self, arm: Arm, tracker: Tracker, context: Context, *, force: bool) -> None:
+        self._arm, self._tracker, self._context, self._force = arm, tracker, context, force
+        # Azure's published allowance for updates of one scale set.
+        self._updates = Bucket(context.clock, size=12, per_minute=4)
+        self._forced: operations.Operation | None = None
+
+    def grow(self, basis: Standing, size: int) -> None:
+        scale_set = basis.scale_set
+        # Below the capacity only while that still counts deleted VMs. That is safe once Azure
+        # itself shows them going, and if no other writer can be filling the difference.
+        unsafe = size < scale_set.capacity and (
+            size < basis.live_to_azure or (scale_set.busy and not basis.deleting_ours)
+        )
+        if unsafe or basis.in_doubt:
+            raise Conflict(
+                f"the capacity of scale set {scale_set.name} has not caught up with its VMs",
+                code="CapacityLagging",
+            )
+        self._resize(basis, size, growth=True)
+
+    def cancel(self, basis: Standing, size: int) -> None:
+        scale_set = basis.scale_set
+        if size >= scale_set.capacity and not basis.ordering and not basis.nameless:
+            self._tracker.withdrew(size)  # Azure has taken the failed order back by itself
+            return
+        # What looks unfilled may be VMs that the list does not show yet.
+        if not basis.at_rest or basis.nameless or size < basis.live_to_azure:
+            raise Conflict(
+                f"scale set {scale_set.name} may still be changing; "
+                "its capacity is lowered once it has been at rest for a while",
+                code="OperationInProgress",
+            )
+        self._resize(basis, size, growth=False)
+
+    def remove(self, basis: Standing, instances: Sequence[Instance]) -> None:
+        name = basis.scale_set.name
+        ids = [deletion_id(instance.provider_id) for instance in instances]
+        if self._forced and self._forced.failure and _not_allowed(self._forced.failure.code):
+            self._force = False
+        force = self._force and not basis.scale_set.host_group
+        with self._tracker.exclusively():
+            try:
+                reply = self._delete(name, ids, force=force)
+            except Rejected as error:
+                if not (force and _not_allowed(error.code)):
+                    raise
+                # Isolated sizes refuse force, and only Azure knows which those are.
+                reply = self._delete(name, ids, force=False)
+                self._force = force = False
+            what = f"the deletion of VMs from scale set {name}"
+            operation = operations.begin(what, reply, self._context)
+            self._forced = operation if force else None
+            self._tracker.deleted(instances, operation)
+
+    def _delete(self, name: str, ids: list[str], *, force: bool) -> Reply:
+        try:
+            return self._send(lambda: self._arm.delete_vms(name, ids, force=force))
+        except NotFound as error:
+            # It may be one VM that has gone and not the set. The next read tells.
+            raise Conflict(str(error), code=error.code) from None
+
+    def _resize(self, basis: Standing, size: int, *, growth: bool) -> None:
+        name, etag = basis.scale_set.name, basis.scale_set.etag
+        if not etag:
+            raise Rejected(
+                f"scale set {name} came with no ETag, so its capacity cannot be written safely",
+                code="MissingETag",
+            )
+        if wait := self._updates.wait():
+            raise Throttled(f"scale set {name} has used up its updates for now", retry_after=wait)
+        with self._tracker.exclusively():
+            try:
+                reply = self._send(lambda: self._arm.set_capacity(name, size, etag))
+            except BackendError as error:
+                if not isinstance(error, Throttled):
+                    self._updates.spend()
+                raise
+            self._updates.spend()
+            operation = operations.begin(f"the resizing of scale set {name}", reply, self._context)
+            self._tracker.resized(size, reply.etag, operation, growth=growth)
+
+    def _send(self, write: Callable[[], Reply]) -> Reply:
+        try:
+            return write()
+        except OutcomeUnknown:
+            self._tracker.may_have_changed()
+            raise
+
+
+def _not_allowed(code: str) -> bool:
+    return code.lower() == "operationnotallowed"
