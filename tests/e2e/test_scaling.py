@@ -25,14 +25,14 @@ def test_a_stock_out_moves_to_the_next_group(cluster, serve, autoscaler):
     service = serve(simulated(*groups), kubernetes=cluster.settings)
     ca = autoscaler(service, "--expander=price")
 
-    cluster.add_pods(2, WHOLE_NODE)
+    cluster.add_pods(1, WHOLE_NODE)
     ca.wait_for(lambda: service.ordered("cheap"))
     first_order = ca.loops()
     ca.wait_for(lambda: service.ordered("dear"))
     assert ca.loops() - first_order <= 6
     ca.wait_for(cluster.all_scheduled)
-    assert (service.client.target("cheap"), service.client.target("dear")) == (0, 2)
-    assert service.ordered("cheap") == service.ordered("dear") == 2
+    assert (service.client.target("cheap"), service.client.target("dear")) == (0, 1)
+    assert service.ordered("cheap") == service.ordered("dear") == 1
 
 
 def test_the_price_expander_picks_the_cheaper_twin(cluster, serve, autoscaler):

@@ -71,7 +71,7 @@ class Cloud:
     def write(self, description, version, change):
         self.writes.append(description)
         script = self.write_script.popleft() if self.write_script else None
-        if isinstance(script, Exception):
+        if isinstance(script, BaseException):
             raise script
         if version != self.version:
             raise Conflict("changed since it was read")

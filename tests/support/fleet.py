@@ -1,9 +1,14 @@
 """A fleet with no threads of its own: the test says when it polls, writes and ages."""
 
+from contextlib import contextmanager
+
+import pytest
+
 from scalebridge.backend import NodeRef
 from scalebridge.fleet.directory import STAND_IN_ANNOTATION
 from scalebridge.fleet.fleet import Fleet, FleetSettings
 from scalebridge.fleet.policy import Policy
+from scalebridge.fleet.refusal import Refusal
 
 
 def node_ref(provider_id, **fields):
@@ -43,3 +48,28 @@ class SteppedFleet(Fleet):
 
     def sample(self, name, **labels):
         return self.metrics.registry.get_sample_value(name, labels)
+
+    def target(self, group_id="a"):
+        return self.group(group_id).target
+
+    def failures(self, group_id="a"):
+        return [entry.failure for entry in self.instances(group_id) if entry.failure]
+
+    def placeholders(self, group_id="a"):
+        return [entry.id for entry in self.group(group_id).placeholders]
+
+    def order(self, delta, group_id="a"):
+        """Growth whose caller has been told OK before anything was sent."""
+        assert not self.grow(group_id, delta, "test").wait(0)
+
+    def condemn(self, *provider_ids, group_id="a"):
+        """A removal whose caller has been told OK before anything was sent."""
+        self.remove(group_id, [node_ref(each) for each in provider_ids], "test").wait(0)
+
+
+@contextmanager
+def refusal(code, mentioning=""):
+    with pytest.raises(Refusal) as caught:
+        yield
+    assert caught.value.code.name == code, caught.value
+    assert mentioning in str(caught.value)

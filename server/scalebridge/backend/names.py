@@ -47,7 +47,10 @@ def is_device(resource: str) -> bool:
 def parse_resource(name: str, value: str | int | Decimal) -> Decimal:
     """Read one amount of a node's resource, by the rules for its name."""
     check_key(name)
-    amount = parse_quantity(value)
+    try:
+        amount = parse_quantity(value)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
     if name.startswith(_BYTES):
         if 0 < amount < 1 or str(value).endswith("m"):
             raise ValueError(f"{name} of {value!r} is in fractions of a byte; use Mi or Gi")

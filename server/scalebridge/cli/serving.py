@@ -102,8 +102,11 @@ class Service:
         log.info("stopping once open writes have finished")
         timeout = self._file.config.shutdown_timeout
         deadline = time.monotonic() + timeout
-        self.rpc.stop(timeout)
+        # Only brief waits for calls, as a health watch would stay open to the end.
+        calls_ended = self.rpc.stop(timeout)
+        calls_ended.wait(1)
         unfinished = self._fleet.stop(deadline - time.monotonic())
+        calls_ended.wait(1)
         for write in unfinished:
             log.error("stopped before a write was confirmed", write=write)
         closers = [

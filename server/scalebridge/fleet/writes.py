@@ -95,3 +95,6 @@ class Cancellation(Write):
     """Withdraws whichever slots are cancelled when it is sent."""
 
     operation = "cancel"
+
+    def __post_init__(self) -> None:
+        self.ticket.wait(0)  # its callers are answered at once

@@ -1,5 +1,6 @@
 """The gRPC server, with health and reflection."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -53,7 +54,7 @@ class RpcServer:
         for service in ("", SERVICE.full_name):
             self._health.set(service, response.SERVING if serving else response.NOT_SERVING)
 
-    def stop(self, grace: float) -> None:
-        """Refuse new calls, and wait for those under way."""
+    def stop(self, grace: float) -> threading.Event:
+        """Refuse new calls. The event is set once those under way have ended."""
         self._health.enter_graceful_shutdown()
-        self._server.stop(grace).wait()
+        return self._server.stop(grace)

@@ -1,0 +1,134 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from scalebridge.cli.config import ConfigFile
+from scalebridge.cli.document import ConfigError
+
+GOOD = """\
+poll_interval: 90s
+backends:
+  - type: simulated
+    groups:
+      - name: a
+        max: 3
+        resources: {cpu: 8, memory: 1.5Gi}
+"""
+BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)
+)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        path = tmp_path / "config.yaml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return ConfigFile(path)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        GOOD.replace("\n", "\r\n"),
+        GOOD.encode("utf-8-sig"),
+        GOOD.encode("utf-16"),
+        GOOD.replace("cpu: 8", 'cpu: "8"').replace("max: 3", "max: '3'"),
+        GOOD.replace("cpu: 8", "cpu: 8000m").replace("1.5Gi", "1536Mi"),
+        GOOD.replace("90s", "1m30s"),
+        f"---\n{GOOD}        labels:\ntls: null\npolicies: ~\n---\n",
+        GOOD.replace("max: 3", "<<: {max: 3, name: overridden}"),
+        GOOD.replace("90s", "${NINETY}s"),
+    ],
+)
+def test_the_same_file_as_people_type_it(load, monkeypatch, content):
+    monkeypatch.setenv("NINETY", "90")
+    file = load(content)
+    (group,) = file.backends[0].settings.groups
+    assert (file.config.poll_interval, group.name, group.max) == (90, "a", 3)
+    assert group.resources == {"cpu": 8, "memory": 1.5 * 2**30}
+
+
+@pytest.mark.parametrize("value", ["1.10", "010", "0x1F", "1e3", "yes", "True", "no", "null", ""])
+def test_a_label_value_stays_as_typed(load, value):
+    file = load(f"{GOOD}        labels:\n          on: {value}\n")
+    assert file.backends[0].settings.groups[0].labels == {"on": value}
+
+
+def test_relative_paths_start_at_the_file(load, tmp_path):
+    file = load(GOOD + "kubernetes: {kubeconfig: kube/config}")
+    assert file.config.kubernetes.kubeconfig == tmp_path / "kube/config"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "backends: this key is required"),
+        ("- a", "expected a mapping"),
+        (GOOD + "polices: []", ":8: polices: unknown key; did you mean 'policies'?"),
+        (GOOD.replace("max", "maxx"), ":6: backends[0].groups[0].maxx: unknown key; did you mean"),
+        (GOOD + "    prefx: a", "backends[0].prefx: unknown key; did you mean 'prefix'?"),
+        (GOOD + "poll_interval: 1s", ":8: poll_interval: duplicate key, first set on line 1"),
+        (GOOD.replace("simulated", "simulate"), "type: no backend 'simulate' is installed; did"),
+        (GOOD.replace("90s", "90"), ":1: poll_interval: '90' is not a duration; write it like"),
+        (GOOD.replace("90s", "0s"), "poll_interval: it should be greater"),
+        (GOOD.replace("1.5Gi", "2GB"), "resources: memory: '2GB' is not a quantity"),
+        (GOOD.replace("1.5Gi", "512m"), "use Mi or Gi"),
+        (GOOD.replace("cpu: 8", "cpus: 8"), "'cpus' is not a resource"),
+        (GOOD.replace("cpu: 8", "x.io/gpu: 0.5"), "must be a whole number"),
+        (GOOD.replace("max: 3", "max: many"), "groups[0].max: expected a whole number"),
+        (GOOD + "        min: 4", "groups[0]: min 4 is above max 3"),
+        (GOOD + "        labels: {a: b c}", "labels.a: 'b c' is not a valid label value"),
+        (GOOD + "        taints: [a=b]", "taints[0]: 'a=b' is not a taint"),
+        (GOOD + "        taints: [a=1:NoExecute, a=2:NoExecute]", "cannot have both"),
+        (GOOD + "        hourly_price: .nan", "hourly_price: expected a number"),
+        (GOOD + "      - name: a", "duplicate name 'a'"),
+        (GOOD + "listen: 0.0.0.0:8086", "add `tls`, or accept plaintext with `insecure: true`"),
+        (GOOD + "listen: ':8086'", "insecure: true"),
+        (GOOD + "listen: 8086", "listen: '8086' is not an address"),
+        (GOOD + "tls: {cert: a, key: b}", "tls.client_ca: this key is required"),
+        (GOOD + "kubernetes: {}", "exactly one of"),
+        (GOOD + "gpu_label: ${SCALEBRIDGE_UNSET}", "SCALEBRIDGE_UNSET is not set"),
+        (GOOD + "gpu_label: ${oops", "write a variable as ${NAME}"),
+        (GOOD + "\tlisten: a", ":8: not valid YAML"),
+        (GOOD + "---\n" + GOOD, "several YAML documents"),
+        (GOOD + "a: !!python/object/apply:os.getcwd []", "tags are not supported"),
+        (GOOD + "a: &a [*a]", "no finished anchor"),
+        (b"a: \xff\xfe\x00", "save it as UTF-8"),
+        pytest.param(BOMB, "use fewer aliases", id="alias bomb"),
+        pytest.param("a: " + "[" * 40 + "]" * 40, "nested deeper", id="deep"),
+        pytest.param("a: " + "[" * 100_000, " nest", id="very deep"),
+        pytest.param("#" * (2**20 + 1), "limit of 1 MiB", id="large"),
+    ],
+    ids=lambda value: value[-30:] if isinstance(value, str) else None,
+)
+def test_a_wrong_file_names_the_file_the_key_and_the_remedy(load, tmp_path, content, message):
+    with pytest.raises(ConfigError) as caught:
+        load(content)
+    assert caught.value.message.startswith(str(tmp_path / "config.yaml"))
+    assert message in caught.value.message
+
+
+@pytest.mark.parametrize(
+    "line", ["listen: ${SECRET}", "token: hunter2 x", 'gpu_label: "hunter2 x', "tls: hunter2 x"]
+)
+def test_errors_do_not_repeat_what_may_be_a_secret(load, monkeypatch, line):
+    monkeypatch.setenv("SECRET", "hunter2 x")
+    with pytest.raises(ConfigError) as caught:
+        load(GOOD + line)
+    assert "hunter2" not in caught.value.message
+
+
+def test_the_examples_in_the_manual_load(load, monkeypatch):
+    root = Path(__file__).parents[2]
+    pages = [root / "README.md", *root.glob("docs/*.md")]
+    blocks = [b for p in pages for b in re.findall(r"```yaml\n(.*?)```", p.read_text(), re.DOTALL)]
+    examples = [block for block in blocks if re.search(r"^(backends|policies):", block, re.M)]
+    assert len(examples) > 2
+    for example in examples:
+        for name in re.findall(r"\$\{(\w+)\}", example):
+            monkeypatch.setenv(name, "value")
+        assert load(example if "backends:" in example else GOOD + example).backends

@@ -1,0 +1,93 @@
+import pytest
+
+from scalebridge.backend import Machine, Taint, Unavailable
+from tests.support.cloud import Cloud
+from tests.support.fleet import SteppedFleet
+
+SHAPE = {"cpu": 8, "memory": "32Gi"}
+
+
+def test_policies_lie_over_the_cloud_and_later_ones_win(cloud):
+    cloud.machine = Machine(
+        resources=SHAPE,
+        labels={"cloud": "yes", "team": "cloud"},
+        taints=(Taint.parse("dedicated=cloud:NoSchedule"),),
+    )
+    policies = [
+        {
+            "match": "*",
+            "max": 5,
+            "labels": {"team": "all"},
+            "options": {"scale_down_unready_time": "1m"},
+        },
+        {
+            "match": "lab-?",
+            "min": 1,
+            "labels": {"team": "ml"},
+            "taints": ["dedicated=ml:NoSchedule", "dedicated=ml:NoExecute"],
+            "resources": {"cpu": 6, "pods": 30},
+            "reserved": {"cpu": "500m", "memory": "2Gi"},
+            "options": {"scale_down_unneeded_time": "2m"},
+        },
+        {"match": "a", "max": 1},
+    ]
+    fleet = SteppedFleet(cloud.backend(prefix="lab-"), policies=policies)
+    profile, template = fleet.group("lab-a").profile, fleet.template("lab-a")
+
+    assert (profile.min_size, profile.max_size) == (1, 5)
+    assert profile.options.scale_down_unready_time == 60
+    assert profile.options.scale_down_unneeded_time == 120
+    assert (template.labels["cloud"], template.labels["team"]) == ("yes", "ml")
+    assert list(map(str, template.taints)) == ["dedicated=ml:NoSchedule", "dedicated=ml:NoExecute"]
+    assert template.capacity == {"cpu": 6, "memory": 32 * 2**30, "pods": 30}
+    assert template.allocatable == {"cpu": 5.5, "memory": 30 * 2**30, "pods": 30}
+
+
+@pytest.mark.parametrize(
+    "machine", [Machine(resources={}, problem="size X9 is unknown"), Unavailable("size X9")]
+)
+def test_an_unknown_size_fits_no_pod_until_a_policy_describes_it(cloud, machine):
+    cloud.machine = machine
+    template = SteppedFleet(cloud.backend()).template("a")
+    assert template.allocatable == {"cpu": 0, "memory": 0, "pods": 0}
+    for part in ("size X9", 'match: "a"', "resources:"):
+        assert part in template.annotations["scalebridge/problem"]
+
+    described = SteppedFleet(cloud.backend(), policies=[{"match": "a", "resources": SHAPE}])
+    assert described.template("a").allocatable["cpu"] == 8
+
+
+def test_a_description_is_refreshed_and_outlives_a_failure(cloud, fleet):
+    cloud.machine = Machine(resources=SHAPE)
+    fleet.run(31)
+    cloud.machine = Unavailable("catalogue is down")
+    fleet.run(62)
+    assert fleet.template("a").capacity["cpu"] == 8
+
+
+@pytest.mark.parametrize(
+    ("machine", "second_cloud", "pinned", "key", "on_template"),
+    [
+        ({"resources": SHAPE | {"nvidia.com/gpu": 1}}, None, None, "own", True),
+        ({"resources": SHAPE | {"nvidia.com/gpu": 1}}, "own", None, "own", True),
+        ({"resources": SHAPE | {"nvidia.com/gpu": 1}}, "other", None, "scalebridge/gpu", True),
+        ({"resources": SHAPE | {"nvidia.com/gpu": 1}}, "other", "pinned", "pinned", True),
+        ({"resources": SHAPE | {"habana.ai/gaudi": 8}}, None, None, "scalebridge/gpu", False),
+        (
+            {"resources": SHAPE, "dra_driver": "gpu.nvidia.com"},
+            None,
+            None,
+            "scalebridge/gpu",
+            False,
+        ),
+        ({"resources": SHAPE}, None, None, "own", False),
+    ],
+)
+def test_the_gpu_label(clock, cloud, machine, second_cloud, pinned, key, on_template):
+    cloud.machine = Machine(**machine)
+    backends = [cloud.backend(gpu_label="own")]
+    if second_cloud:
+        backends.append(Cloud(clock, name="b").backend("b", gpu_label=second_cloud))
+    fleet = SteppedFleet(*backends, gpu_label=pinned)
+    assert fleet.gpu_label() == key
+    assert (key in fleet.template("a").labels) == bool(fleet.gpu_types()) == on_template

@@ -1,0 +1,55 @@
+from datetime import UTC, datetime
+from pathlib import Path
+
+import grpc
+import pytest
+
+from scalebridge.backend import SettingsError
+from scalebridge.rpc.tls import Certificates, TlsSettings
+from tests.support.certificates import Pki
+from tests.support.client import Client, refused
+from tests.support.service import group, simulated
+
+
+def test_only_a_client_of_our_authority_is_served_and_files_reload(serve, tmp_path):
+    old, new = Pki(), Pki()
+    tls = old.write_server(tmp_path)
+    service = serve(simulated(group()), tls=tls, credentials=old.credentials())
+    assert list(service.client.groups()) == ["a"]
+
+    anonymous = grpc.ssl_channel_credentials(old.authority.cert_pem.bytes())
+    for credentials in (None, anonymous, new.credentials(trusting=old)):
+        with refused("UNAVAILABLE"):
+            Client(service.address, credentials).groups()
+
+    Path(tls["cert"]).write_text("half written")
+    assert list(Client(service.address, old.credentials()).groups()) == ["a"]
+    assert tls["cert"] in service.events("the previous certificates stay in use")[0]["reason"]
+
+    new.write_server(tmp_path)
+    assert list(Client(service.address, new.credentials()).groups()) == ["a"]
+    with refused("UNAVAILABLE"):
+        Client(service.address, old.credentials(trusting=new)).groups()
+    assert list(service.client.groups()) == ["a"]
+    assert service.metric("scalebridge_certificate_expiry_timestamp_seconds") > 0
+
+
+@pytest.mark.parametrize("key", ["cert", "key", "client_ca"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_missing_or_empty_file_is_named(tmp_path, key, damage):
+    tls = Pki().write_server(tmp_path)
+    damage(Path(tls[key]))
+    with pytest.raises(SettingsError, match=tls[key]) as caught:
+        Certificates(TlsSettings(**tls))
+    assert caught.value.key == key
+
+
+def test_a_wrong_key_and_an_expired_certificate_are_refused(tmp_path):
+    pki = Pki()
+    tls = pki.write_server(tmp_path) | {"key": pki.write_client(tmp_path)["key"]}
+    with pytest.raises(SettingsError, match="is not the key of"):
+        Certificates(TlsSettings(**tls))
+
+    pki.server = pki.authority.issue_cert("127.0.0.1", not_after=datetime(2020, 1, 1, tzinfo=UTC))
+    with pytest.raises(SettingsError, match="expired on 2020-01-01"):
+        Certificates(TlsSettings(**pki.write_server(tmp_path)))
