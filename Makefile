@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+TOOLS := $(CURDIR)/.tools
+export PATH := $(TOOLS)/bin:$(PATH)
+
+.PHONY: run test lint format proto tools
+
+# Serve the simulated cloud, or pass ARGS="--config FILE".
+run: $(VENV)/.installed
+	@exec $(BIN)/scalebridge serve $(ARGS)
+
+# ARGS go to pytest.
+test: lint
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python proto/generate.py --check
+
+format: $(VENV)/.installed-dev
+	$(BIN)/ruff check --fix --exit-zero --quiet
+	$(BIN)/ruff format
+
+proto: $(VENV)/.installed-dev
+	$(BIN)/python proto/generate.py
+
+# The control plane for the end-to-end tests. Needs micromamba.
+tools: $(TOOLS)/bin/kube-apiserver
+
+$(TOOLS)/bin/kube-apiserver:
+	micromamba create --yes --quiet --prefix $(TOOLS) --override-channels --channel conda-forge \
+		etcd 'kubernetes-server=1.34'
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; set PYTHON=")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
