@@ -1,6 +1,7 @@
 """Requests to Azure Resource Manager: one attempt each, to one host, with our own errors."""
 
 import json
+import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 import requests
-from azure.core import MatchConditions
+from azure.core import AzureClouds, MatchConditions
 from azure.core.exceptions import AzureError
 from azure.core.pipeline import PipelineRequest, policies
 from azure.core.pipeline.transport import RequestsTransport
@@ -21,7 +22,6 @@ from azure.mgmt.compute.models import (
     VirtualMachineScaleSetVMInstanceRequiredIDs,
 )
 from requests.adapters import HTTPAdapter
-from urllib3.exceptions import ConnectTimeoutError, ProxyError
 
 from scalebridge.backend import Clock, OutcomeUnknown, Throttled, Unavailable
 from scalebridge_azure import faults
@@ -34,6 +34,12 @@ _MOST_PAGES = 1000
 _PAUSE_BETWEEN_PAGES = 0.002
 _DEFAULT_RETRY_AFTER = 10.0
 _SHARED_LIMITS = ("subscriptionrequeststhrottled", "tenantrequeststhrottled")
+_BEFORE_SENDING = (
+    ConnectionRefusedError,
+    requests.ConnectTimeout,
+    socket.gaierror,
+    ssl.SSLCertVerificationError,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +86,8 @@ class Arm:
             tokens,
             config.subscription_id,
             base_url=config.cloud.arm_endpoint,
+            # Unused beside base_url, but left out the SDK reads AZURE_CLOUD, and may reject it.
+            cloud_setting=AzureClouds.AZURE_PUBLIC_CLOUD,
             # The default pipeline would retry writes, follow redirects, and wait without limit
             # for a resource provider to register.
             policies=[
@@ -214,8 +222,7 @@ def _never_sent(error: BaseException) -> bool:
     """The SDK's own "request error" also covers TLS failures after the request has gone out."""
     cause: BaseException | None = getattr(error, "inner_exception", None) or error
     while cause:
-        # urllib3 counts a refused connection and a failed name look-up as connect timeouts.
-        if isinstance(cause, ConnectTimeoutError | ProxyError | ssl.SSLCertVerificationError):
+        if isinstance(cause, _BEFORE_SENDING):
             return True
         cause = cause.__cause__ or cause.__context__
     return False

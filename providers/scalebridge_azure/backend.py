@@ -37,8 +37,8 @@ from scalebridge_azure.template import Blueprint, Templates
 from scalebridge_azure.tracker import Standing, Tracker, ticket
 from scalebridge_azure.writer import Writer
 
-# While nothing is changing, a long list of sets is read at no more than 15 pages a minute.
-_MANY_SETS, _SECONDS_PER_PAGE = 50, 4.0
+# While nothing is changing, a long list of sets is read less often the more pages it has.
+_MANY_SETS, _SECONDS_PER_PAGE = 50, 8.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -108,8 +108,7 @@ class AzureBackend(Backend[AzureSettings]):
         with tracker.exclusively():
             # The set before its VMs: whatever changes in between then fails the ETag.
             listed = self._read_set(name)
-            reading, _ = self._inventory.read(listed.scale_set, tracker)
-            tracker.observe(reading)
+            tracker.observe(self._inventory.read(listed.scale_set, tracker))
             managed.listed, managed.listed_by, managed.watch.error = listed, ticket(), None
             return self._group(managed, fresh=True)
 
@@ -210,7 +209,7 @@ class AzureBackend(Backend[AzureSettings]):
 
     def _group(self, managed: _Managed, *, fresh: bool = False) -> Group:
         listed = managed.listed
-        if (error := managed.watch.error) and not fresh:
+        if not fresh and (error := managed.watch.problem(self.context.clock.monotonic())):
             raise error.with_traceback(None)
         if not (standing := managed.watch.tracker.standing()):
             raise Unavailable(f"the VMs of scale set {listed.bounds.name} are still being listed")

@@ -1,5 +1,6 @@
 """Reading scale sets and their VMs from ARM."""
 
+from collections.abc import Callable
 from typing import Any
 
 from scalebridge.backend import BackendError, Context, Failure, Throttled, Unavailable
@@ -25,25 +26,20 @@ class Inventory:
             raise Unavailable(f"cannot read scale set {name}: the reply is not a JSON object")
         return reply.body | {"etag": reply.etag}
 
-    def follow(self, tracker: Tracker) -> list[operations.Operation]:
-        """Poll the set's operations, and return those that are over."""
+    def read(
+        self, scale_set: ScaleSet, tracker: Tracker, on_page: Callable[[], None] = lambda: None
+    ) -> Reading:
+        """News of the set's operations, and then its VMs, which will show their results."""
         pending = tracker.operations()
         for operation in pending:
             operations.poll(operation, self._arm, self._context)
-        return [operation for operation in pending if operation.done]
-
-    def read(self, scale_set: ScaleSet, tracker: Tracker) -> tuple[Reading, int]:
-        """The set's VMs, and how many pages they took."""
-        ended = self.follow(tracker)
+        ended = [operation for operation in pending if operation.done]
         began = self._context.clock.monotonic()
-        vms, pages = self._vms(scale_set)
+        vms = self._vms(scale_set, on_page)
         diagnosis = self._diagnose(scale_set) if tracker.needs_diagnosis(scale_set, vms) else None
-        reading = Reading(
-            scale_set=scale_set, vms=vms, began=began, ended=ended, diagnosis=diagnosis
-        )
-        return reading, pages
+        return Reading(scale_set=scale_set, vms=vms, began=began, ended=ended, diagnosis=diagnosis)
 
-    def _vms(self, scale_set: ScaleSet) -> tuple[list[Vm], int]:
+    def _vms(self, scale_set: ScaleSet, on_page: Callable[[], None]) -> list[Vm]:
         path = self._arm.set_path(scale_set.name)
         query = {"$expand": "instanceView"}
         if scale_set.flexible:
@@ -53,14 +49,13 @@ class Inventory:
         else:
             url = self._arm.url(f"{path}/virtualMachines", query)
         vms: list[Vm] = []
-        pages = 0
         for page in self._arm.pages(f"list the VMs of scale set {scale_set.name}", url):
             vms += (Vm.parse(raw, f"a VM of scale set {scale_set.name}") for raw in page)
-            pages += 1
+            on_page()
         if scale_set.flexible:
             # These ids look like any VM's, so the filter is not the only thing trusted.
             vms = [vm for vm in vms if vm.parent == (scale_set.id or path).lower()]
-        return vms, pages
+        return vms
 
     def _diagnose(self, scale_set: ScaleSet) -> Failure | None:
         name = scale_set.name

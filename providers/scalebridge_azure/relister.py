@@ -16,6 +16,8 @@ _LONGEST_PAUSE = 15.0
 # A poll stops waiting once no list has come for this long. It waits longer for a set that was
 # never read, because the autoscaler forgets the scale-ups of a group that it is not told of.
 _PATIENCE, _FIRST_PATIENCE = 1.5, 8.0
+_LONGEST_WAIT = 30.0
+_HUNG_AFTER = 60.0
 # Lists that are merely old share this many requests a minute, however many sets there are.
 _IDLE_PER_MINUTE, _IDLE_BURST = 8, 2
 
@@ -34,6 +36,11 @@ class Watch:
     @property
     def untried(self) -> bool:
         return not self.error and self.tracker.listed_at == float("-inf")
+
+    def problem(self, now: float) -> BackendError | None:
+        if self.reading and now - max(self.tried_at, self.tracker.listed_at) > _HUNG_AFTER:
+            return Unavailable(f"its VMs are still being listed after {_HUNG_AFTER:.0f}s")
+        return self.error
 
 
 class Relister:
@@ -77,17 +84,28 @@ class Relister:
             self._wait(started)
 
     def _wait(self, started: list[Watch]) -> None:
+        deadline = self._context.clock.monotonic() + _LONGEST_WAIT
         while pending := [watch for watch in started if watch.reading]:
             new = any(watch.untried for watch in pending)
-            if not self._progress.wait(_FIRST_PATIENCE if new else _PATIENCE):
+            patience = _FIRST_PATIENCE if new else _PATIENCE
+            if not self._progress.wait(patience) or self._context.clock.monotonic() > deadline:
                 break
         for watch in started:
             watch.awaited = False
 
     def _relist(self, watch: Watch, scale_set: ScaleSet, poll: int, needed: bool) -> None:
         error: BackendError | None = None
+        pages = 0
+
+        def on_page() -> None:
+            nonlocal pages
+            pages += 1
+            if watch.untried:
+                with self._progress:
+                    self._progress.notify_all()
+
         try:
-            reading, pages = self._inventory.read(scale_set, watch.tracker)
+            reading = self._inventory.read(scale_set, watch.tracker, on_page)
             watch.tracker.observe(reading, poll=poll)
             if not needed:
                 self._idle_budget.spend(pages - 1)

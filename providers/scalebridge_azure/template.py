@@ -86,6 +86,7 @@ class Templates:
                 cause = f"Azure lists no such size in {region}"
             except BackendError as error:
                 size, cause = None, str(error)
+                self._warn(cause)  # tags may give cpu and memory, and so hide it
             if not size:
                 return [], (
                     f"size {name} is unknown ({cause}); describe it with the scale set tags "
