@@ -76,6 +76,10 @@ class World(ABC):
     def heal(self):
         """Disarm every fault."""
 
+    def named(self, provider_ids):
+        """Their removal has been admitted, and not sent yet: add the autoscaler's taint here."""
+        return None
+
     def close(self):
         return None
 
@@ -147,6 +151,7 @@ class Safety(RuleBasedStateMachine):
         ids = {entries[pick % len(entries)].id for pick in picks}
         nodes = [stand_in_ref(i) if group_of_placeholder(i) else node_ref(i) for i in sorted(ids)]
         if self.admit(lambda: self.fleet.remove(self.id, nodes, "test"), patient):
+            self.world.named(ids)
             # The machine that was listed under the id, not a later one that reuses it.
             truth = self.world.machines()
             for machine in view.machines.values():
