@@ -1,0 +1,148 @@
+"""Every request to the API server, and what each failure means to the core."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from scalebridge.backend import (
+    BackendError,
+    Conflict,
+    Kubernetes,
+    KubernetesError,
+    NotFound,
+    OutcomeUnknown,
+    OutOfCapacity,
+    Rejected,
+    Throttled,
+    Unavailable,
+)
+from scalebridge_coreweave.objects import POOL_UID_LABEL, Pod, Pool, dig
+from scalebridge_coreweave.record import ANNOTATION, Record, stored_text
+
+_POOLS = "/apis/compute.coreweave.com/v1alpha1/nodepools"
+_ANNOTATIONS = "/metadata/annotations"
+_RECORD = f"{_ANNOTATIONS}/{ANNOTATION.replace('/', '~1')}"
+_TARGET = "/spec/targetNodes"
+_POOLS_PER_SELECTOR = 50
+# The word in an admission webhook's refusal, but not as part of a pool's name.
+_QUOTA = r'(?<![-\w"/.])quota(?![-\w"])'
+
+
+class Api:
+    def __init__(self, kubernetes: Kubernetes) -> None:
+        self._kubernetes = kubernetes
+
+    def pools(self) -> dict[str, dict[str, Any]]:
+        """Unchecked, by name, so that one malformed pool does not hide the others."""
+        found = {dig(pool, "metadata", "name"): pool for pool in self._list(_POOLS)}
+        if not all(name and isinstance(name, str) for name in found):
+            raise Unavailable("the list of NodePools holds an item without a name")
+        return found
+
+    def pool(self, name: str) -> dict[str, Any]:
+        try:
+            return self._kubernetes.request("GET", f"{_POOLS}/{name}")
+        except KubernetesError as error:
+            if error.status == 404:
+                raise NotFound(f"there is no NodePool {name!r}") from None
+            raise _read_error(error) from None
+
+    def nodes(self, pool_uids: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
+        """Unchecked, by the UID of their pool."""
+        found: dict[str, list[dict[str, Any]]] = {uid: [] for uid in pool_uids}
+        for start in range(0, len(pool_uids), _POOLS_PER_SELECTOR):
+            uids = pool_uids[start : start + _POOLS_PER_SELECTOR]
+            selector = {"labelSelector": f"{POOL_UID_LABEL} in ({','.join(uids)})"}
+            for node in self._list("/api/v1/nodes", selector):
+                if (uid := dig(node, "metadata", "labels", POOL_UID_LABEL)) not in uids:
+                    raise Unavailable("the list of Nodes holds an item that was not asked for")
+                # A Node's status is most of its size, and none of it is needed.
+                found[uid].append({key: node[key] for key in ("metadata", "spec") if key in node})
+        return found
+
+    def pods(self, node_name: str) -> list[Pod]:
+        pods = self._list("/api/v1/pods", {"fieldSelector": f"spec.nodeName={node_name}"})
+        return [Pod.read(pod, f"a pod on node {node_name}") for pod in pods]
+
+    def write(self, pool: Pool, target: int, record: Record, *, test_counts: bool = False) -> None:
+        """Set the target and the record at once, provided neither has changed since the read.
+
+        Testing fields, not the resource version, lets status updates pass. With `test_counts`,
+        the numbers of booting and current nodes must be unchanged too.
+        """
+        bare, tests = pool.metadata.annotations is None, _tests(pool, test_counts)
+        patch = [
+            *({"op": "test", "path": path, "value": value} for path, value in tests.items()),
+            {
+                "op": "add" if pool.spec.target_nodes is None else "replace",
+                "path": _TARGET,
+                "value": target,
+            },
+            {"op": "add", "path": _ANNOTATIONS, "value": {ANNOTATION: record.text()}}
+            if bare
+            else {"op": "add", "path": _RECORD, "value": record.text()},
+        ]
+        try:
+            reply = self._kubernetes.request(
+                "PATCH",
+                f"{_POOLS}/{pool.name}",
+                body=patch,
+                params={"fieldManager": "scalebridge"},
+                content_type="application/json-patch+json",
+            )
+        except KubernetesError as error:
+            # A failed test and an invalid value are both 422, and the text varies by release.
+            if error.status == 409 or (error.status == 422 and self._changed(pool, test_counts)):
+                raise Conflict(f"pool {pool.name} changed since it was read") from None
+            raise _write_error(error, pool, target) from None
+        if (stored := dig(reply, "spec", "targetNodes") or 0) != target:
+            raise OutcomeUnknown(f"pool {pool.name} was set to {target}, but reads {stored!r}")
+
+    def _list(self, path: str, params: Mapping[str, str] | None = None) -> list[dict[str, Any]]:
+        try:
+            return list(self._kubernetes.list(path, params))
+        except KubernetesError as error:
+            if error.status == 404 and path == _POOLS:
+                message = f"the cluster has no NodePool resource; is it a CKS cluster? ({error})"
+                raise Unavailable(message) from None
+            raise _read_error(error) from None
+
+    def _changed(self, pool: Pool, counts: bool) -> bool:
+        try:
+            now = Pool.read(self.pool(pool.name), f"pool {pool.name}")
+        except BackendError:
+            return True  # nothing was written, and the core's next read will tell
+        return _tests(now, counts) != _tests(pool, counts)
+
+
+def _tests(pool: Pool, counts: bool) -> dict[str, object]:
+    """Values by path. To the API server, a test for null means that the field is absent."""
+    tests: dict[str, object] = {_TARGET: pool.spec.target_nodes, "/metadata/uid": pool.metadata.uid}
+    tests[_ANNOTATIONS if pool.metadata.annotations is None else _RECORD] = stored_text(pool)
+    if counts and "status" in pool.model_fields_set:
+        status = pool.status.model_dump(by_alias=True, exclude_unset=True)
+        tests |= {f"/status/{key}": status.get(key) for key in ("inProgress", "currentNodes")}
+    elif counts:
+        tests["/status"] = None
+    return tests
+
+
+def _write_error(error: KubernetesError, pool: Pool, target: int) -> BackendError:
+    status = error.status
+    if status is None or status == 408 or not 400 <= status < 500:
+        return OutcomeUnknown(str(error))
+    if status == 429:
+        return Throttled(str(error), retry_after=error.retry_after)
+    if status == 404:
+        return NotFound(f"there is no NodePool {pool.name!r}")
+    if target > pool.target and re.search(_QUOTA, str(error), re.IGNORECASE):
+        return OutOfCapacity(str(error), code="QuotaExceeded")
+    return Rejected(str(error))
+
+
+def _read_error(error: KubernetesError) -> BackendError:
+    if error.status == 429:
+        return Throttled(str(error), retry_after=error.retry_after)
+    if error.status == 403:
+        return Rejected(str(error), code="Forbidden")
+    return Unavailable(str(error))

@@ -1,0 +1,177 @@
+"""The backend: NodePools on the cluster's own API server."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from scalebridge.backend import (
+    Backend,
+    BackendError,
+    Conflict,
+    Context,
+    Group,
+    Instance,
+    Machine,
+    NodeRef,
+    NotFound,
+    Rejected,
+    SettingsError,
+    UnreadableGroup,
+)
+from scalebridge_coreweave.api import Api
+from scalebridge_coreweave.discovery import Discovery
+from scalebridge_coreweave.failures import Failures, new_order
+from scalebridge_coreweave.ledger import Ledger
+from scalebridge_coreweave.objects import DELETION_TAINT, POOL_UID_LABEL, Node, Pool
+from scalebridge_coreweave.settings import CoreWeaveSettings
+from scalebridge_coreweave.template import describe_pool, hardware_labels
+
+
+class CoreWeaveBackend(Backend[CoreWeaveSettings]):
+    settings_class = CoreWeaveSettings
+    read_lag = 0.0  # the API server's reads are consistent
+
+    def __init__(self, settings: CoreWeaveSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        if context.kubernetes is None:
+            raise SettingsError(
+                "NodePools live on the cluster's API server; add a top-level `kubernetes:` "
+                "section, such as `kubernetes: {in_cluster: true}`",
+                key="type",
+            )
+        self._api = Api(context.kubernetes)
+        self._discovery = Discovery(settings, context.warn_once)
+        self._failures = Failures(context.clock, keep_queued=settings.keep_queued)
+        self._names: dict[str, str] = {}  # of the pools, by UID
+        self._hardware: dict[str, dict[str, str]] = {}  # labels, by instance type
+        self._drained: dict[str, set[str]] = {}  # UIDs of Nodes named for removal, by pool
+
+    def list_groups(self) -> list[Group | UnreadableGroup]:
+        groups: list[Group | UnreadableGroup] = []
+        pools: dict[str, Pool] = {}
+        for name, raw in self._discovery.select(self._api.pools()).items():
+            try:
+                pool = Pool.read(raw, f"pool {name}")
+                pools[pool.metadata.uid] = pool
+            except BackendError as error:
+                groups.append(UnreadableGroup(name=name, error=error))
+        # Pools first: the patch test catches a stale pool, and nothing would catch stale Nodes.
+        nodes = self._api.nodes(list(pools))
+        for uid, pool in pools.items():
+            try:
+                group = self._group(pool, nodes[uid])
+            except BackendError as error:
+                groups.append(UnreadableGroup(name=pool.name, error=error))
+            else:
+                self._give_back(group.handle)
+                groups.append(group)
+        self._names = {uid: pool.name for uid, pool in pools.items()}
+        self._failures.keep_only(pools)
+        return groups
+
+    def read_group(self, name: str) -> Group:
+        raw = self._api.pool(name)
+        pool = Pool.read(raw, f"pool {name}")
+        if not self._discovery.serves(raw):
+            raise NotFound(f"pool {name} is no longer selected for autoscaling")
+        return self._group(pool, self._api.nodes([pool.metadata.uid])[pool.metadata.uid])
+
+    def grow(self, group: Group, count: int, request_id: str) -> None:
+        ledger: Ledger = group.handle
+        pool, target = ledger.pool, group.target + count
+        if pool.metadata.deletion_timestamp:
+            raise Rejected(f"pool {pool.name} is being deleted")
+        order = new_order(pool, target, pool.metadata.generation + 1, self.context.clock.now())
+        self._api.write(pool, target, ledger.next_record(target, order=order))
+
+    def remove(self, group: Group, instances: Sequence[Instance], request_id: str) -> None:
+        ledger: Ledger = group.handle
+        paying = [instance.uid for instance in instances if instance.uid in ledger.staying]
+        if not paying:
+            return
+        nodes = [ledger.staying[uid] for uid in paying]
+        if bare := [node.metadata.name for node in nodes if not node.tainted]:
+            raise Rejected(
+                f"no {DELETION_TAINT} taint is on node {', '.join(bare)}, "
+                "so CoreWeave would choose by itself which node to remove",
+                code="NodeNotTainted",
+            )
+        self._await_drains(ledger, paying)
+        target = group.target - len(paying)
+        self._api.write(ledger.pool, target, ledger.next_record(target, paying=paying))
+
+    def cancel(self, group: Group, count: int, request_id: str) -> None:
+        ledger: Ledger = group.handle
+        # A booting node that joins a full pool makes CoreWeave remove one of its own choice.
+        booting = ledger.pool.status.in_progress
+        possible = min(count, group.unfilled - booting)
+        if possible > 0:
+            target = group.target - possible
+            self._api.write(ledger.pool, target, ledger.next_record(target), test_counts=True)
+        if possible < count:
+            raise Conflict(f"pool {group.name} is booting {booting} of the nodes on order")
+
+    def describe(self, group: Group) -> Machine:
+        pool: Pool = group.handle.pool
+        hardware = self._hardware.get(pool.spec.instance_type, {})
+        return describe_pool(pool, hardware, self.context.warn_once)
+
+    def group_hint(self, node: NodeRef) -> str | None:
+        # Not the name label: a pool made anew under an old name does not own the old nodes.
+        return self._names.get(node.labels.get(POOL_UID_LABEL, ""))
+
+    def _group(self, pool: Pool, raw_nodes: Sequence[dict[str, Any]]) -> Group:
+        min_size, max_size = self._discovery.bounds(pool)
+        self._discovery.warn_of_hazards(pool)
+        nodes = [Node.read(node, f"a node of pool {pool.name}") for node in raw_nodes]
+        ledger, spec = Ledger(pool, nodes, max_size), pool.spec
+        if hardware := hardware_labels(ledger):
+            self._hardware[spec.instance_type] = hardware
+        hardware = self._hardware.get(spec.instance_type, {})
+        return Group(
+            name=pool.name,
+            min_size=min_size,
+            max_size=max_size,
+            instances=ledger.instances(),
+            unfilled=ledger.unfilled,
+            failure=self._failures.of(ledger),
+            revision=repr((pool.metadata.uid, spec.node_labels, spec.node_taints, hardware)),
+            handle=ledger,
+        )
+
+    def _give_back(self, ledger: Ledger) -> None:
+        """Undo the removal of nodes that lost their taint, before CoreWeave picks others.
+
+        They may have pods again, so putting the taint back is not an option.
+        """
+        if not ledger.reprieved:
+            return
+        pool, names = ledger.pool, ", ".join(node.metadata.name for node in ledger.reprieved)
+        news = f"pool {pool.name}: the autoscaler took its deletion taint off {names}"
+        try:
+            self._api.write(pool, ledger.target, ledger.next_record(ledger.target))
+        except Conflict:
+            self.context.refresh()
+        except BackendError as error:
+            self.context.warn_once(f"{news}, and targetNodes is not restored yet: {error}")
+        else:
+            self.context.log.warning(
+                "%s, so the removal is undone and targetNodes is %d", news, ledger.target
+            )
+
+    def _await_drains(self, ledger: Ledger, paying: Collection[str]) -> None:
+        """The autoscaler taints a node before it drains it, and CoreWeave takes any tainted one."""
+        name, now = ledger.pool.name, self.context.clock.now()
+        tainted = {node.uid for node in ledger.rivals(())}
+        # Remembered so that two removals never wait for each other.
+        drained = self._drained[name] = tainted & self._drained.get(name, set()).union(paying)
+        for node in ledger.rivals(drained):
+            try:
+                pods = self._api.pods(node.metadata.name)
+            except Rejected:
+                self.context.warn_once(
+                    f"pool {name}: without permission to list pods, a removal cannot wait for "
+                    "other nodes' drains, and CoreWeave may take a node that is still draining"
+                )
+                return
+            if any(pod.holds_up_drain(now) for pod in pods):
+                raise Conflict(f"node {node.metadata.name} is tainted too, and still draining")

@@ -1,0 +1,58 @@
+"""What the backend stores on a pool, in the same patch as each change of `targetNodes`.
+
+docs/coreweave.md specifies the format. Pools outlive releases, so version 1 must stay readable:
+add only optional fields, and never change the meaning of one.
+"""
+
+import json
+from typing import Literal
+
+from scalebridge.backend import Unavailable
+from scalebridge_coreweave.objects import Amount, Model, Pool
+
+ANNOTATION = "scalebridge/record"
+
+
+class Order(Model):
+    """The latest rise of the target."""
+
+    at: float
+    target: Amount
+    generation: int
+
+    conditions: dict[str, str] = {}
+    """A digest of each condition as it stood before, by type."""
+
+
+class Record(Model):
+    version: Literal[1]
+
+    paid: tuple[str, ...] = ()
+    """UIDs of the Nodes that the target has been lowered for."""
+
+    rivals: tuple[str, ...] = ()
+    """UIDs of other Nodes that had the taint then, which CoreWeave may take in their place."""
+
+    unfilled: Amount = 0
+    order: Order | None = None
+
+    def text(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+
+def stored_text(pool: Pool) -> str | None:
+    return (pool.metadata.annotations or {}).get(ANNOTATION)
+
+
+def read_record(pool: Pool) -> Record:
+    """Guessing at a damaged record could lower the target twice, so it is an error."""
+    if (text := stored_text(pool)) is None:
+        return Record(version=1)
+    what = f"annotation {ANNOTATION} of pool {pool.name}"
+    remedy = "remove it while no node of the pool is being deleted"
+    try:
+        return Record.read(json.loads(text), what)
+    except ValueError:
+        raise Unavailable(f"{what} is not JSON; {remedy}") from None
+    except Unavailable as error:
+        raise Unavailable(f"{error}; if no later release wrote it, {remedy}") from None
