@@ -93,6 +93,10 @@ class AzureBackend(Backend[AzureSettings]):
             self._list(poll)
         sets = [one for key, one in self._managed.copy().items() if key not in self._unreadable]
         self._relister.refresh([(one.watch, one.listed.scale_set) for one in sets], poll)
+        # An order that fails at once should reach the autoscaler's very next loop.
+        now = self.context.clock.monotonic()
+        soon = any(op.may_end_soon(now) for one in sets for op in one.watch.tracker.operations())
+        self.busy_poll_interval = 1.0 if soon else Backend.busy_poll_interval
         groups: list[Group | UnreadableGroup] = list(self._unreadable.values())
         for one in sets:
             try:

@@ -42,6 +42,10 @@ class Operation:
         """Whether only the scale set's own state can tell how it ends."""
         return not self.url or self.errors >= _MOST_ERRORS
 
+    def may_end_soon(self, now: float) -> bool:
+        """It is new, and Azure has not asked us to wait."""
+        return max(now, self.due) - self.started <= _POLL_INTERVAL
+
 
 def begin(what: str, reply: Reply, context: Context) -> Operation:
     now = context.clock.monotonic()

@@ -55,7 +55,7 @@ class Standing:
     live_to_azure: int
     nameless: int
     in_doubt: bool
-    ordering: bool
+    order_failed: bool
     deleting_ours: bool
 
     at_rest: bool
@@ -167,7 +167,7 @@ class Tracker:
                 live_to_azure=members.live_to_azure,
                 nameless=members.nameless,
                 in_doubt=self._capacity.in_doubt,
-                ordering=bool(order and not order.failure),
+                order_failed=bool(order and order.failure),
                 deleting_ours=bool(self._deletions),
                 at_rest=not (under_way or members.deleting) and self.listed_at >= self._settles_at,
             )

@@ -44,7 +44,7 @@ class Writer:
 
     def cancel(self, basis: Standing, size: int) -> None:
         scale_set = basis.scale_set
-        if size >= scale_set.capacity and not basis.ordering and not basis.nameless:
+        if basis.order_failed and size >= scale_set.capacity and not basis.nameless:
             self._tracker.withdrew(size)  # Azure has taken the failed order back by itself
             return
         # What looks unfilled may be VMs that the list does not show yet.

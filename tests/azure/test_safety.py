@@ -26,6 +26,7 @@ MOODS = {
     "stock-out, failed VMs": {"stock": 0, "after_shortage": "leaves failed VMs"},
     "no quota": {"quota": 0},
     "capacity lags": {"capacity_lags": True},
+    "deletions fail": {"delete_error": "InternalExecutionError"},
 }
 
 
@@ -92,7 +93,8 @@ class AzureWorld(World):
 
     def heal(self):
         del self.azure.faults[:-1]
-        vars(self.set).update(stock=None, quota=None, capacity_lags=False, frozen_vms=None)
+        vars(self.set).update(stock=None, quota=None, capacity_lags=False)
+        vars(self.set).update(frozen_vms=None, delete_error=None)
 
     def close(self):
         self.azure.close()

@@ -215,3 +215,12 @@ def test_a_vm_listed_without_an_id_is_not_cancelled(azure, backend, clock):
     assert (states(polled(backend)), later(backend, 60).target) == (["running"], 2)
     with pytest.raises(Conflict):
         cancel(backend, 1)
+
+
+def test_cancelling_does_not_claim_success_from_a_wrong_capacity(azure, backend):
+    pool = azure.add_set(vms=2)
+    pool.resize(4)
+    polled(backend)
+    pool.misreads_capacity_as = 0
+    with pytest.raises(Conflict):
+        cancel(backend, 2)

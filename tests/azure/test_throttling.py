@@ -117,3 +117,14 @@ def test_an_operation_is_polled_sparingly(azure, backend, retry_after, most):
     for _ in range(60):
         later(backend, 1)
     assert 3 <= len(azure.seen("GET", OPERATION)) <= most
+
+
+@pytest.mark.parametrize(("retry_after", "first"), [(None, 1), (10, 5)])
+def test_polls_are_quick_only_just_after_a_write(azure, backend, retry_after, first):
+    azure.add_set()
+    azure.poll_after = retry_after
+    grow(backend, 1)
+    polled(backend)
+    assert backend.busy_poll_interval == first
+    later(backend, 5)
+    assert backend.busy_poll_interval == 5
