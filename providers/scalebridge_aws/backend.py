@@ -1,0 +1,134 @@
+"""Auto Scaling groups as node groups."""
+
+from collections.abc import Callable, Sequence
+
+from scalebridge.backend import (
+    Backend,
+    BackendError,
+    Context,
+    Group,
+    Instance,
+    Machine,
+    UnreadableGroup,
+)
+from scalebridge_aws.activities import read_activities
+from scalebridge_aws.api import Api
+from scalebridge_aws.asg import AutoScalingGroup
+from scalebridge_aws.discovery import Discovery
+from scalebridge_aws.errands import Errands
+from scalebridge_aws.launch_times import LaunchTimes
+from scalebridge_aws.orders import Orders
+from scalebridge_aws.session import Session
+from scalebridge_aws.settings import AwsSettings
+from scalebridge_aws.tags import read_group_tags
+from scalebridge_aws.template import GPU_LABEL, Templates, revision_of
+from scalebridge_aws.writer import Writer
+
+# How long a poll, and an order, wait for the reads that they can do without.
+_POLL_PATIENCE = 3.0
+_ORDER_PATIENCE = 1.0
+
+
+class AwsBackend(Backend[AwsSettings]):
+    settings_class = AwsSettings
+    gpu_label = GPU_LABEL
+
+    def __init__(self, settings: AwsSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._session = Session(settings, context)
+        self._api = Api(self._session, context.clock)
+        self._discovery = Discovery(settings, self._api, context)
+        self._templates = Templates(self._api, self._session.region, context)
+        self._launch_times = LaunchTimes(self._api, context.clock)
+        self._errands = Errands(context)
+        self._writers: dict[str, Writer] = {}
+
+    def list_groups(self) -> list[Group | UnreadableGroup]:
+        found = self._discovery.list()
+        for name in self._writers.copy().keys() - found.keys():
+            del self._writers[name]
+        groups = [each for each in found.values() if isinstance(each, AutoScalingGroup)]
+        for group in groups:
+            self._writer(group).orders.observe(group)
+
+        ids = {member.instance_id for group in groups for member in group.instances}
+        errands = [
+            ("the launch times of instances", lambda: self._launch_times.update(ids)),
+            ("groups that nearly match", self._discovery.explain_near_misses),
+            *(self._activities_errand(group) for group in groups if group.unfilled),
+        ]
+        self._errands.run(errands, _POLL_PATIENCE)
+        return [
+            UnreadableGroup(name=name, error=each)
+            if isinstance(each, BackendError)
+            else self._report(each)
+            for name, each in found.items()
+        ]
+
+    def read_group(self, name: str) -> Group:
+        group = self._discovery.read(name)
+        self._writer(group).orders.observe(group)
+        return self._report(group)
+
+    def grow(self, group: Group, count: int, request_id: str) -> None:
+        # Whatever has failed so far is no fault of this order.
+        self._errands.run([self._activities_errand(group.handle)], _ORDER_PATIENCE)
+        self._writer(group.handle).grow(group.handle, count)
+
+    def remove(self, group: Group, instances: Sequence[Instance], request_id: str) -> None:
+        self._writer(group.handle).remove(group.handle, [each.handle for each in instances])
+
+    def cancel(self, group: Group, count: int, request_id: str) -> None:
+        self._writer(group.handle).cancel(group.handle, count)
+
+    def describe(self, group: Group) -> Machine:
+        return self._templates.describe(group.handle)
+
+    def close(self) -> None:
+        self._errands.close()
+        self._session.close()
+
+    def _writer(self, group: AutoScalingGroup) -> Writer:
+        if writer := self._writers.get(group.name):
+            return writer
+        orders = Orders(group, self.context.clock, self.read_lag)
+        writer = Writer(self._api, self._discovery, orders, self.context, self.read_lag)
+        return self._writers.setdefault(group.name, writer)
+
+    def _activities_errand(self, group: AutoScalingGroup) -> tuple[str, Callable[[], None]]:
+        orders = self._writer(group).orders
+        return (
+            f"group {group.name}: its scaling activities, which tell of failed launches,",
+            lambda: orders.record(read_activities(self._api, group, orders.since)),
+        )
+
+    def _report(self, group: AutoScalingGroup) -> Group:
+        tags = read_group_tags(group.tags)
+        for problem in tags.problems:
+            self.context.warn_once(f"group {group.name}: {problem}")
+        if len(group.availability_zones) > 1 and not group.suspends("AZRebalance"):
+            self.context.warn_once(
+                f"group {group.name} spans zones, so AWS may terminate its nodes without a drain "
+                "to even them out; suspend its AZRebalance process, or use one group per zone"
+            )
+        min_size, max_size = self._discovery.bounds(group)
+        return Group(
+            name=group.name,
+            min_size=min_size,
+            max_size=max_size,
+            instances=tuple(
+                Instance(
+                    provider_id=member.provider_id,
+                    state=state,
+                    created_at=self._launch_times.get(member.instance_id),
+                    handle=member.instance_id,
+                )
+                for member in group.instances
+                if (state := member.state)
+            ),
+            unfilled=group.unfilled,
+            failure=self._writer(group).orders.failure(group),
+            options=tags.options,
+            revision=revision_of(group),
+            handle=group,
+        )

@@ -1,0 +1,87 @@
+"""EC2's instance types, by name or by requirements."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from scalebridge.backend import BackendError, Context, NotFound, Rejected
+from scalebridge_aws.api import Api, Reply, batches
+from scalebridge_aws.cache import Cache
+from scalebridge_aws.shapes import Shape, least_shape, shape_of, smallest
+
+_LIFE = 1200.0
+
+
+class Catalogue:
+    def __init__(self, api: Api, context: Context) -> None:
+        self._api = api
+        self._clock = context.clock
+        self._shapes: dict[str, Shape] = {}
+        self._missed_at: dict[str, float] = {}
+        self._images: Cache[Reply] = Cache(context)
+        self._matches: Cache[list[str]] = Cache(context)
+
+    def named(self, names: Sequence[str]) -> Shape:
+        """The smallest of these types."""
+        now = self._clock.monotonic()
+        new = [
+            name
+            for name in dict.fromkeys(names)
+            if name not in self._shapes and now > self._missed_at.get(name, -math.inf) + _LIFE
+        ]
+        for batch in batches(new, 100):
+            self._load(batch)
+            self._missed_at.update((name, now) for name in batch if name not in self._shapes)
+        known = [self._shapes[name] for name in names if name in self._shapes]
+        shape = smallest(known) if known else Shape(instance_type=names[0])
+        if unknown := [name for name in names if name not in self._shapes]:
+            problem = f"EC2 knows no instance type {', '.join(unknown)} in this region"
+            return replace(shape, problems=(*shape.problems, problem))
+        return shape
+
+    def matching(self, requirements: Reply, image_id: str) -> Shape:
+        """The smallest type that meets the requirements and can boot the image."""
+        least = least_shape(requirements)
+        try:
+            image = self._images.get(image_id, math.inf, lambda: self._image(image_id))
+            if image.get("Architecture") == "arm64":
+                least = replace(least, arch="arm64")
+            key = json.dumps([requirements, image_id], sort_keys=True)
+            if names := self._matches.get(key, _LIFE, lambda: self._match(requirements, image)):
+                return self.named(names)
+        except BackendError as error:
+            problem = f"its template has only the minima of its instance requirements: {error}"
+            return replace(least, problems=(problem,))
+        return Shape(problems=("no instance type meets its instance requirements",))
+
+    def _load(self, names: list[str]) -> None:
+        operation = "DescribeInstanceTypes"
+        try:
+            for raw in self._api.items("ec2", operation, "InstanceTypes", InstanceTypes=names):
+                shape = shape_of(raw)
+                self._shapes[shape.instance_type] = shape
+        except (Rejected, NotFound) as error:
+            if not error.code.startswith("InvalidInstanceType"):
+                raise
+            # One unknown name fails the whole request.
+            if half := len(names) // 2:
+                self._load(names[:half])
+                self._load(names[half:])
+
+    def _image(self, image_id: str) -> Reply:
+        if image_id.startswith("ami-"):
+            for image in self._api.items("ec2", "DescribeImages", "Images", ImageIds=[image_id]):
+                return image
+        raise NotFound(f"its image {image_id!r} is not found, so its architecture is unknown")
+
+    def _match(self, requirements: Reply, image: Reply) -> list[str]:
+        found = self._api.items(
+            "ec2",
+            "GetInstanceTypesFromInstanceRequirements",
+            "InstanceTypes",
+            ArchitectureTypes=[image.get("Architecture", "x86_64")],
+            VirtualizationTypes=[image.get("VirtualizationType", "hvm")],
+            InstanceRequirements=requirements,
+        )
+        return [each["InstanceType"] for each in found if "InstanceType" in each]

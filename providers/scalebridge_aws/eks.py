@@ -1,0 +1,63 @@
+"""What EKS puts on the nodes of a managed node group."""
+
+from pydantic import ConfigDict
+from pydantic.alias_generators import to_camel
+
+from scalebridge.backend import Context, Taint, TemplateTags, check_label
+from scalebridge_aws.api import Api, Model, parse
+from scalebridge_aws.cache import Cache
+from scalebridge_aws.tags import read_resource_tags
+
+_LIFE = 60.0
+_EFFECTS = {
+    "NO_SCHEDULE": "NoSchedule",
+    "NO_EXECUTE": "NoExecute",
+    "PREFER_NO_SCHEDULE": "PreferNoSchedule",
+}
+
+
+class Nodegroup(Model):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+    nodegroup_name: str
+    capacity_type: str = ""
+    ami_type: str = ""
+    labels: dict[str, str] = {}
+    taints: tuple[dict[str, str], ...] = ()
+    tags: dict[str, str] = {}
+
+
+class Nodegroups:
+    def __init__(self, api: Api, context: Context) -> None:
+        self._api = api
+        self._cache: Cache[TemplateTags] = Cache(context)
+
+    def describe(self, cluster: str, name: str) -> TemplateTags:
+        return self._cache.get((cluster, name), _LIFE, lambda: self._read(cluster, name))
+
+    def _read(self, cluster: str, name: str) -> TemplateTags:
+        reply = self._api.read("eks", "DescribeNodegroup", clusterName=cluster, nodegroupName=name)
+        group = parse(Nodegroup, reply.get("nodegroup"))
+        found = read_resource_tags(group.tags)
+
+        labels = {"eks.amazonaws.com/nodegroup": group.nodegroup_name}
+        if group.capacity_type:
+            labels["eks.amazonaws.com/capacityType"] = group.capacity_type
+        if group.ami_type.startswith("WINDOWS"):
+            labels["kubernetes.io/os"] = "windows"
+        for key, value in (labels | group.labels).items():
+            try:
+                check_label(key, value)
+                found.labels[key] = value
+            except ValueError as error:
+                found.problems.append(f"EKS label {key!r} is ignored: {error}")
+
+        for taint in group.taints:
+            key, value, effect = (taint.get(part, "") for part in ("key", "value", "effect"))
+            try:
+                found.taints.append(
+                    Taint(key=key, value=value, effect=_EFFECTS.get(effect, effect))
+                )
+            except ValueError as error:
+                found.problems.append(f"EKS taint {key!r} is ignored: {error}")
+        return found

@@ -1,0 +1,87 @@
+"""What AWS's errors and failed launches mean to the core."""
+
+import re
+
+from botocore import exceptions as sdk
+
+from scalebridge.backend import (
+    BackendError,
+    Conflict,
+    Failure,
+    NotFound,
+    OutcomeUnknown,
+    OutOfCapacity,
+    Rejected,
+    Throttled,
+    Unavailable,
+)
+
+_THROTTLED = re.compile(r"Throttl|RequestLimitExceeded|TooManyRequests")
+_BUSY = ("ScalingActivityInProgress", "ResourceContention")
+_EXPIRED = ("ExpiredToken", "ExpiredTokenException", "RequestExpired")
+_NEVER_SENT = (
+    sdk.EndpointConnectionError,
+    sdk.ConnectTimeoutError,
+    sdk.ProxyConnectionError,
+    sdk.ParamValidationError,
+)
+
+_NO_CAPACITY = re.compile(
+    r"Insufficient\w*(Capacity|Addresses)\w*|UnfulfillableCapacity|SpotMaxPriceTooLow"
+    r"|(?!Request)\w*(Limit|Count|Capacity|Quota)Exceeded\w*"
+)
+# Groups with a mixed instances policy write "Could not launch ... Instances. <Code> - <text>".
+_QUOTED_CODE = re.compile(r"\b([A-Z][a-z]+(?:\.?[A-Z][A-Za-z]+)+)(?: - |: )")
+# Other groups give only EC2's text, so its code is found from that.
+_CODE_OF_TEXT = {
+    "InsufficientInstanceCapacity": (
+        r"not have sufficient|insufficient (instance )?capacity|no spot capacity"
+        r"|capacity-not-available"
+    ),
+    "VcpuLimitExceeded": r"vcpu limit",
+    "MaxSpotInstanceCountExceeded": r"max spot instance count",
+    "InstanceLimitExceeded": r"instance limit|quota allows for",
+    "SpotMaxPriceTooLow": r"lower than the minimum required spot|price-too-low",
+    "InsufficientFreeAddressesInSubnet": r"(enough|insufficient) free (ip )?addresses",
+    "ReservationCapacityExceeded": r"reservation does not have",
+    "VolumeLimitExceeded": r"exceeded your maximum \w+ storage",
+    "UnfulfillableCapacity": r"unable to fulfill capacity",
+    "LimitExceeded": r"reached your quota",
+}
+
+
+def translate(operation: str, error: Exception, *, write: bool) -> BackendError:
+    in_doubt = OutcomeUnknown if write else Unavailable
+    if not isinstance(error, sdk.ClientError):
+        kind = Unavailable if isinstance(error, _NEVER_SENT) else in_doubt
+        what = "failed" if isinstance(error, sdk.BotoCoreError) else "got a malformed reply"
+        return kind(f"{operation} {what}: {str(error)[:300]}", code=type(error).__name__)
+
+    details, reply = error.response.get("Error", {}), error.response["ResponseMetadata"]
+    status = reply["HTTPStatusCode"]
+    code, text = details.get("Code") or str(status), details.get("Message") or f"HTTP {status}"
+    message = f"{operation}: {text}"
+    if status == 429 or _THROTTLED.search(code):
+        wait = reply["HTTPHeaders"].get("retry-after", "")
+        return Throttled(message, code=code, retry_after=int(wait) if wait.isdecimal() else None)
+    if code in _BUSY:
+        return Conflict(message, code=code)
+    if _NO_CAPACITY.fullmatch(code):
+        return OutOfCapacity(message, code=code)
+    if status >= 500 or status == 408 or code == "RequestTimeout":
+        return in_doubt(message, code=code)
+    if code in _EXPIRED:
+        return Unavailable(message, code=code)
+    if "NotFound" in code or (code == "ValidationError" and "not found" in text.lower()):
+        return NotFound(message, code=code)
+    return Rejected(message, code=code)
+
+
+def launch_failure(message: str) -> Failure:
+    """An activity has no error code, only free text."""
+    named = (word for word in re.findall(r"\w+", message) if _NO_CAPACITY.fullmatch(word))
+    described = (code for code, text in _CODE_OF_TEXT.items() if re.search(text, message, re.I))
+    if code := next(named, None) or next(described, None):
+        return Failure(code=code, message=message, out_of_capacity=True)
+    quoted = _QUOTED_CODE.search(message)
+    return Failure(code=quoted[1] if quoted else "LaunchFailed", message=message)

@@ -1,0 +1,122 @@
+"""The region, the credentials and the SDK's clients."""
+
+import os
+import re
+import threading
+from functools import cache
+from typing import Any, Literal
+
+import boto3
+import botocore.session
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError
+from botocore.loaders import create_loader
+
+from scalebridge.backend import Context, SettingsError, Unavailable
+from scalebridge_aws.settings import AwsSettings
+
+Service = Literal["autoscaling", "ec2", "eks"]
+
+_REGION = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
+# Every other source calls a host of its own, or runs a program that may.
+_LOCAL_SOURCES = ("env", "shared-credentials-file", "config-file")
+# Emulators take keys such as "test", and hiding that word would garble messages.
+_SHORTEST_SECRET = 8
+
+# The API models take tens of megabytes, so all regions and accounts share one copy.
+_shared_loader = cache(create_loader)
+
+
+class Session:
+    """Clients are made on first use, because finding credentials may call the network."""
+
+    def __init__(self, settings: AwsSettings, context: Context) -> None:
+        if settings.auth and settings.profile:
+            raise SettingsError("set either auth or profile, not both", key="profile")
+        self._settings = settings
+        self._context = context
+        self._lock = threading.Lock()
+        self._clients: dict[Service, Any] = {}
+        self._hidden: object = None
+        try:
+            self._session = _open(settings)
+            self.region = (
+                settings.region or os.environ.get("AWS_REGION") or self._session.region_name
+            )
+        except BotoCoreError as error:
+            raise SettingsError(str(error), key="profile") from None
+        if not self.region:
+            raise SettingsError("no region is set, here or in AWS_REGION", key="region")
+        if not _REGION.fullmatch(self.region):
+            raise SettingsError(f"{self.region!r} is not a region, like us-east-1", key="region")
+
+    def client(self, service: Service) -> Any:
+        """Credentials are renewed here, so that their failure is not taken for a lost write."""
+        with self._lock:
+            self._renew_credentials()
+            if service not in self._clients:
+                self._clients[service] = self._connect(service)
+            return self._clients[service]
+
+    def close(self) -> None:
+        for client in list(self._clients.values()):
+            client.close()
+
+    def _renew_credentials(self) -> None:
+        try:
+            source = self._session.get_credentials()
+            keys = source.get_frozen_credentials() if source else None
+        except Exception as error:
+            message = f"AWS credentials cannot be loaded: {error}"
+            raise Unavailable(message, code="NoCredentials") from None
+        if keys is None:
+            remedy = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or " + (
+                "auth; with endpoint_url, no other host is asked for them"
+                if self._settings.endpoint_url
+                else "give the pod an IAM role"
+            )
+            raise Unavailable(f"no AWS credentials were found; {remedy}", code="NoCredentials")
+        if keys != self._hidden:
+            self._hidden = keys
+            # A signature error quotes the request, session token included.
+            for secret in (keys.secret_key, keys.token):
+                if secret and len(secret) >= _SHORTEST_SECRET:
+                    self._context.hide(secret)
+
+    def _connect(self, service: Service) -> Any:
+        settings = self._settings
+        config = Config(
+            connect_timeout=min(settings.request_timeout, 5),
+            read_timeout=settings.request_timeout,
+            # A repeated termination could lower the desired capacity twice.
+            retries={"mode": "standard", "total_max_attempts": 1},
+            proxies={} if settings.endpoint_url else None,
+            max_pool_connections=32,
+            user_agent_extra="scalebridge",
+        )
+        client = self._session.client(
+            service, region_name=self.region, endpoint_url=settings.endpoint_url, config=config
+        )
+        client.meta.events.register("after-call.*.SetDesiredCapacity", _require_confirmation)
+        return client
+
+
+def _open(settings: AwsSettings) -> boto3.Session:
+    core = botocore.session.Session(profile=settings.profile or None)
+    core.register_component("data_loader", _shared_loader())
+    # The mode "auto" would ask the instance metadata service.
+    core.set_config_variable("defaults_mode", "standard")
+    if auth := settings.auth:
+        token = auth.session_token.get_secret_value() if auth.session_token else None
+        core.set_credentials(auth.access_key_id, auth.secret_access_key.get_secret_value(), token)
+    elif settings.endpoint_url:
+        chain = core.get_component("credential_provider")
+        chain.providers = [each for each in chain.providers if each.METHOD in _LOCAL_SOURCES]
+    return boto3.Session(botocore_session=core)
+
+
+def _require_confirmation(http_response: Any, **_: object) -> None:
+    """This call returns no data, so the SDK would take a proxy's page for a success."""
+    body = http_response.content.lstrip()
+    if http_response.status_code < 300 and body[:1] == b"<" and b"SetDesiredCapacity" not in body:
+        raise ValueError("the reply is not from Auto Scaling")

@@ -1,0 +1,144 @@
+"""What an instance type offers to pods."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from pydantic import Field
+
+from scalebridge_aws.api import Model, Reply, parse
+
+MIB = 2**20
+NVIDIA = "nvidia.com/gpu"
+_NEURON = "aws.amazon.com/neuron"
+_NEURON_CORE = "aws.amazon.com/neuroncore"
+
+# The resource that each maker's device plugin advertises.
+_RESOURCES = {
+    "nvidia": NVIDIA,
+    "amd": "amd.com/gpu",
+    "habana": "habana.ai/gaudi",
+    "qualcomm": "qualcomm.com/qaic",
+    "aws": _NEURON,
+    "annapurna": _NEURON,
+    "amazon-web-services": _NEURON,
+}
+_TESLAS = ("k80", "p100", "v100", "t4", "a100")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Shape:
+    instance_type: str = ""
+    resources: Mapping[str, int] = field(default_factory=dict)
+    arch: str = "amd64"
+    gpu_model: str = ""
+    problems: tuple[str, ...] = ()
+
+
+class Cores(Model):
+    count: int = 0
+    version: int = 0
+
+
+class Device(Model):
+    name: str = ""
+    manufacturer: str = ""
+    count: int = 0
+    logical_gpu_count: int = 0
+    core_info: Cores = Cores()
+
+
+class Details(Model):
+    """Each of an instance type's sections has one of these fields."""
+
+    default_v_cpus: int = 0
+    size_in_mi_b: int = 0
+    supported_architectures: tuple[str, ...] = ()
+    gpus: tuple[Device, ...] = ()
+    accelerators: tuple[Device, ...] = ()
+    neuron_devices: tuple[Device, ...] = ()
+
+
+class InstanceType(Model):
+    name: str = Field(alias="InstanceType")
+    v_cpu_info: Details
+    memory_info: Details
+    processor_info: Details = Details()
+    gpu_info: Details = Details()
+    inference_accelerator_info: Details = Details()
+    neuron_info: Details = Details()
+
+
+def shape_of(raw: Reply) -> Shape:
+    info = parse(InstanceType, raw)
+    devices: Counter[str] = Counter()
+    gpu_model, problems = "", []
+    for device in (*info.gpu_info.gpus, *info.inference_accelerator_info.accelerators):
+        resource = _RESOURCES.get(device.manufacturer.lower())
+        if not resource:
+            problems.append(
+                f"the resource name of the {device.manufacturer} {device.name} in {info.name} "
+                "is not known, so give it in a node-template/resources tag"
+            )
+            continue
+        # A fraction of a GPU has a count of 0, and is one device to its plugin.
+        devices[resource] += device.count or device.logical_gpu_count
+        if resource == NVIDIA:
+            gpu_model = _nvidia_model(device.name)
+    if neurons := info.neuron_info.neuron_devices:
+        # Inferentia is listed among the inference accelerators too.
+        devices[_NEURON] = sum(each.count for each in neurons)
+        devices[_NEURON_CORE] = sum(each.count * _logical_cores(each.core_info) for each in neurons)
+    devices.update(cpu=info.v_cpu_info.default_v_cpus, memory=info.memory_info.size_in_mi_b * MIB)
+    arm = any(each.startswith("arm64") for each in info.processor_info.supported_architectures)
+    return Shape(
+        instance_type=info.name,
+        resources=+devices,
+        arch="arm64" if arm else "amd64",
+        gpu_model=gpu_model,
+        problems=tuple(problems),
+    )
+
+
+def least_shape(requirements: Reply) -> Shape:
+    """What any instance type that meets these requirements has."""
+
+    def least(key: str) -> int:
+        return int(requirements.get(key, {}).get("Min", 0))
+
+    resources = Counter(cpu=least("VCpuCount"), memory=least("MemoryMiB") * MIB)
+    makers = requirements.get("AcceleratorManufacturers", ())
+    if len(makers) == 1 and makers[0] in _RESOURCES:
+        unstated = "AcceleratorCount" not in requirements
+        resources[_RESOURCES[makers[0]]] = 1 if unstated else least("AcceleratorCount")
+    return Shape(resources=+resources)
+
+
+def smallest(shapes: Sequence[Shape]) -> Shape:
+    """The least of each resource, so that a pod that fits the template fits whatever AWS picks."""
+    base = min(shapes, key=lambda s: (s.resources.get("cpu", 0), s.resources.get("memory", 0)))
+    least = Counter(
+        {name: min(s.resources.get(name, 0) for s in shapes) for name in base.resources}
+    )
+    problems = [problem for shape in shapes for problem in shape.problems]
+    if len({shape.arch for shape in shapes}) > 1:
+        problems.append(f"it mixes processor architectures, and its template says {base.arch}")
+    same_gpu = len({shape.gpu_model for shape in shapes}) == 1
+    return replace(
+        base,
+        resources=+least,
+        gpu_model=base.gpu_model if same_gpu else "",
+        problems=tuple(dict.fromkeys(problems)),
+    )
+
+
+def _logical_cores(cores: Cores) -> int:
+    # From Trainium2 on, the Neuron runtime joins cores in pairs by default.
+    return cores.count // 2 if cores.version >= 3 else cores.count
+
+
+def _nvidia_model(name: str) -> str:
+    """Spelt as in the in-tree provider's list of GPU types."""
+    model = "-".join(re.findall(r"[a-z0-9]+", name.lower()))
+    return f"nvidia-{'tesla-' if model in _TESLAS else ''}{model}"[:63].rstrip("-")

@@ -1,0 +1,138 @@
+"""The writes. AWS has no compare-and-set, so each one directly follows a read of its group."""
+
+import math
+from collections.abc import Sequence
+
+from scalebridge.backend import BackendError, Conflict, Context, OutcomeUnknown, Rejected
+from scalebridge_aws.activities import Activity, launch_under_way, read_activities
+from scalebridge_aws.api import Api
+from scalebridge_aws.asg import AutoScalingGroup
+from scalebridge_aws.discovery import Discovery
+from scalebridge_aws.orders import Orders
+
+# A long batch of terminations reads its group again this often.
+_FRESH_FOR = 2.0
+# The pauses before each look for a machine that was launched during a cancellation.
+_SECOND_LOOKS = (0.0, 1.0)
+
+
+class Writer:
+    """Writes to one group."""
+
+    def __init__(
+        self, api: Api, discovery: Discovery, orders: Orders, context: Context, read_lag: float
+    ) -> None:
+        self.orders = orders
+        self._api = api
+        self._discovery = discovery
+        self._context = context
+        self._clock = context.clock
+        self._read_lag = read_lag
+        self._terminated_at: dict[str, float] = {}
+
+    def grow(self, seen: AutoScalingGroup, count: int) -> None:
+        group = self._read_again(seen)
+        size = _size(group) + count
+        if size > group.max_size:
+            raise Rejected(f"{size} is above the MaxSize of {group.max_size} that it has in AWS")
+        with self.orders.placing(group, size):
+            self._set_desired(group, size)
+
+    def cancel(self, seen: AutoScalingGroup, count: int) -> None:
+        activities = self._activities(seen)
+        # Nothing may come between this read and the write: a launch in the gap costs a machine.
+        group = self._read_again(seen)
+        if group.live != seen.live or count > group.unfilled or launch_under_way(group, activities):
+            raise Conflict("AWS is launching a machine for this group")
+        wanted = group.desired_capacity - count
+        size = max(wanted, group.min_size)
+        if size < group.desired_capacity:
+            self._lower(group, size)
+        if size > wanted:
+            raise Rejected(f"AWS keeps the desired capacity at its MinSize of {group.min_size}")
+
+    def remove(self, group: AutoScalingGroup, instance_ids: Sequence[str]) -> None:
+        self._require_current(group)
+        # Where the desired capacity already leaves a machine out, as after a termination that
+        # was counted but not carried out, lowering it again would make AWS pick another victim.
+        surplus = group.surplus
+        read_at = self._clock.monotonic()
+        for instance_id in instance_ids:
+            if self._clock.monotonic() > read_at + _FRESH_FOR:
+                group, read_at = self._discovery.read(group.name), self._clock.monotonic()
+            if instance_id in group.live:
+                self._terminate(instance_id, decrement=surplus <= 0)
+                surplus -= 1
+
+    def _terminate(self, instance_id: str, *, decrement: bool) -> None:
+        self._api.write(
+            "TerminateInstanceInAutoScalingGroup",
+            InstanceId=instance_id,
+            ShouldDecrementDesiredCapacity=decrement,
+        )
+        self._terminated_at[instance_id] = self._clock.monotonic()
+        self.orders.lowered(instance_id)
+
+    def _lower(self, group: AutoScalingGroup, size: int) -> None:
+        try:
+            self._set_desired(group, size)
+        except OutcomeUnknown:
+            self._cover_late_launches(group, size)
+            raise
+        self.orders.lowered()
+        self._cover_late_launches(group, size)
+
+    def _cover_late_launches(self, before: AutoScalingGroup, size: int) -> None:
+        """AWS takes some seconds to scale in, so a lost race can often still be undone."""
+        for pause in _SECOND_LOOKS:
+            self._clock.sleep(pause)
+            try:
+                group = self._discovery.read(before.name)
+                if group.desired_capacity == size and group.surplus and group.live - before.live:
+                    size = len(group.live)
+                    self._set_desired(group, size)
+                    self._context.log.warning(
+                        "group %s: a machine was launched during a cancellation, so the desired "
+                        "capacity is raised to %d to keep it",
+                        group.name,
+                        size,
+                    )
+            except BackendError as error:
+                self._context.log.warning(
+                    "group %s: the check that follows a cancellation failed: %s", before.name, error
+                )
+
+    def _activities(self, group: AutoScalingGroup) -> list[Activity]:
+        try:
+            return read_activities(self._api, group, math.inf)
+        except Rejected as error:
+            self._context.warn_once(
+                f"group {group.name}: cancelling without a look for launches under way: {error}"
+            )
+            return []
+
+    def _read_again(self, seen: AutoScalingGroup) -> AutoScalingGroup:
+        group = self._discovery.read(seen.name)
+        self._require_current(group)
+        if _size(group) != _size(seen):
+            raise Conflict(f"its size went from {_size(seen)} to {_size(group)} since it was read")
+        return group
+
+    def _require_current(self, group: AutoScalingGroup) -> None:
+        """The core cannot know which part of a failed batch was accepted, so this checks it."""
+        horizon = self._clock.monotonic() - self._read_lag
+        self._terminated_at = {key: at for key, at in self._terminated_at.items() if at > horizon}
+        if lagging := group.live.intersection(self._terminated_at):
+            raise Conflict(f"AWS does not show the termination of {min(lagging)} yet")
+
+    def _set_desired(self, group: AutoScalingGroup, size: int) -> None:
+        self._api.write(
+            "SetDesiredCapacity",
+            AutoScalingGroupName=group.name,
+            DesiredCapacity=size,
+            HonorCooldown=False,
+        )
+
+
+def _size(group: AutoScalingGroup) -> int:
+    return len(group.live) + group.unfilled
