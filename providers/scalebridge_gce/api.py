@@ -1,0 +1,176 @@
+"""Compute Engine's REST API."""
+
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter
+
+from scalebridge.backend import (
+    BackendError,
+    Context,
+    OutcomeUnknown,
+    Rejected,
+    SettingsError,
+    Throttled,
+    Unavailable,
+)
+from scalebridge_gce.credentials import Tokens, new_session
+from scalebridge_gce.faults import TIMEOUT, classify
+from scalebridge_gce.models import Error, ReplyT, malformed, parse
+from scalebridge_gce.settings import GceSettings
+
+_PAGE_SIZE = 500
+_MOST_PAGES = 1000
+_LONGEST_RETRY_AFTER = 600
+_BESIDE_ITEMS = {"kind", "id", "selfLink", "nextPageToken", "warning"}
+
+
+class Api:
+    def __init__(self, settings: GceSettings, context: Context) -> None:
+        root = settings.endpoint_url.rstrip("/") or "https://compute.googleapis.com"
+        self._base = f"{root.removesuffix('/compute/v1')}/compute/v1/"
+        address = urlsplit(root)
+        if address.scheme == "http" and address.hostname not in ("127.0.0.1", "::1", "localhost"):
+            context.warn_once(f"access tokens go to {root} unencrypted; use https")
+        if settings.ca_file:
+            try:
+                ssl.create_default_context(cafile=settings.ca_file)
+            except OSError as error:
+                message = f"cannot read certificates from {settings.ca_file}: {error.strerror}"
+                raise SettingsError(message, key="ca_file") from None
+        self.timeout = settings.request_timeout
+        self.clock = context.clock
+        self._tokens = Tokens(settings, context)
+        self._session = new_session(settings)
+        self._session.mount(self._base, HTTPAdapter(pool_maxsize=32, max_retries=0))
+        self._throttled: dict[str, tuple[float, Throttled]] = {}
+
+    def close(self) -> None:
+        self._session.close()
+        self._tokens.close()
+
+    def get(self, model: type[ReplyT], path: str) -> ReplyT:
+        return parse(model, self.read("GET", path), path)
+
+    def collect(self, method: str, path: str, key: str = "items", **query: str) -> list[Any]:
+        """Every item of every page."""
+        items: list[Any] = []
+        tokens: set[str] = set()
+        query["maxResults"] = str(_PAGE_SIZE)
+        while len(tokens) < _MOST_PAGES:
+            page = self.read(method, path, query)
+            # An empty list is left out of the reply, so any other object could pass for one.
+            foreign = page.keys() - _BESIDE_ITEMS or "List" not in str(page.get("kind", "List"))
+            found = page.get(key, None if foreign else [])
+            token = page.get("nextPageToken") or ""
+            if not (isinstance(found, list) and isinstance(token, str)):
+                raise malformed(path, f"it is not a page of {key}")
+            items += found
+            if not token:
+                return items
+            if token in tokens:
+                break
+            tokens.add(token)
+            query["pageToken"] = token
+        raise malformed(path, "its pages never end")
+
+    def read(self, method: str, path: str, query: Mapping[str, str] = {}) -> dict[str, Any]:
+        """The core paces whole polls and writes, but not the reads of one group among many."""
+        until, last = self._throttled.get(path, (0.0, None))
+        if last and (left := until - self.clock.monotonic()) > 0:
+            raise Throttled(str(last), retry_after=left, code=last.code)
+        self._throttled.pop(path, None)
+        try:
+            return self._call(method, path, query, None)
+        except Throttled as error:
+            self._throttled[path] = (self.clock.monotonic() + (error.retry_after or 0), error)
+            raise
+
+    def write(self, path: str, body: dict[str, Any], request_id: str) -> dict[str, Any]:
+        return self._call("POST", path, {"requestId": request_id}, body)
+
+    def _call(
+        self, method: str, path: str, query: Mapping[str, str], body: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        write = body is not None
+        # A token can be revoked before it expires, and a 401 has done nothing.
+        for _ in range(2):
+            token = self._tokens.get()
+            response = self._send(method, path, query, body, token)
+            if response.status_code != 401:
+                break
+            self._tokens.discard(token)
+        try:
+            data = response.json()
+        except (ValueError, RecursionError):
+            data = None
+        if response.is_redirect:
+            raise Rejected(f"{path}: the reply is a redirect, which is not followed")
+        if response.status_code != 200:
+            wait = response.headers.get("Retry-After", "")
+            seconds = min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else None
+            errors = _errors_in(data)
+            raise classify(path, response.status_code, errors, write=write, retry_after=seconds)
+        if not isinstance(data, dict):
+            error = malformed(path, "it is not a JSON object")
+            raise OutcomeUnknown(str(error), code=error.code) if write else error
+        return data
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        body: dict[str, Any] | None,
+        token: str,
+    ) -> requests.Response:
+        # As a plain header it would give way to an entry in ~/.netrc.
+        def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            request.headers["Authorization"] = f"Bearer {token}"
+            return request
+
+        try:
+            return self._session.request(
+                method,
+                self._base + path,
+                params=query,
+                json=body,
+                auth=authorize,
+                headers={"User-Agent": "scalebridge (gzip)"},
+                timeout=self.timeout,
+                verify=self._session.verify,
+                allow_redirects=False,
+            )
+        except requests.RequestException as error:
+            raise self._no_reply(path, error, write=body is not None) from None
+
+    def _no_reply(self, path: str, error: BaseException, *, write: bool) -> BackendError:
+        chain = [error]
+        while cause := chain[-1].__cause__ or chain[-1].__context__:
+            chain.append(cause)
+        names = {type(each).__name__ for each in chain}
+        unsent = names & {
+            "ConnectTimeout",
+            "NameResolutionError",
+            "NewConnectionError",
+            "SSLCertVerificationError",
+        }
+        kind = OutcomeUnknown if write and not unsent else Unavailable
+        host = urlsplit(self._base).netloc
+        if any(isinstance(each, TimeoutError | requests.Timeout) for each in chain):
+            return kind(f"{path}: no answer from {host} in {self.timeout:g}s", code=TIMEOUT)
+        return kind(f"{path}: no answer from {host}: {chain[-1]}", code="ConnectionFailed")
+
+
+def _errors_in(data: Any) -> list[Error]:
+    with suppress(AttributeError, KeyError, TypeError, ValueError):
+        error = data["error"]
+        details = [*error.get("errors", ()), *error.get("details", ())]
+        codes = [each["reason"] for each in details if "reason" in each]
+        message = error.get("message", "")
+        return [Error(code=code, message=message) for code in codes or [error.get("status", "")]]
+    return []

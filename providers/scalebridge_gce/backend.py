@@ -1,0 +1,146 @@
+"""Zonal managed instance groups, as a backend."""
+
+from collections.abc import Sequence
+
+from scalebridge.backend import (
+    Backend,
+    BackendError,
+    Conflict,
+    Context,
+    Group,
+    Instance,
+    Machine,
+    NodeRef,
+    NotFound,
+    Rejected,
+    UnreadableGroup,
+)
+from scalebridge_gce import writes
+from scalebridge_gce.api import Api
+from scalebridge_gce.catalog import Catalog, revision
+from scalebridge_gce.fanout import Fanout
+from scalebridge_gce.finder import Finder
+from scalebridge_gce.links import GroupRef
+from scalebridge_gce.members import Member
+from scalebridge_gce.models import Manager
+from scalebridge_gce.reader import Reader, Reading
+from scalebridge_gce.selection import Selection
+from scalebridge_gce.settings import GceSettings
+from scalebridge_gce.template import GPU_LABEL, build_machine
+
+
+class GceBackend(Backend[GceSettings]):
+    settings_class = GceSettings
+    gpu_label = GPU_LABEL
+
+    def __init__(self, settings: GceSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._selection = Selection(settings)
+        self._api = Api(settings, context)
+        self._finder = Finder(self._api, self._selection, context)
+        self._catalog = Catalog(self._api)
+        self._fanout: Fanout[GroupRef] = Fanout(lambda: context.refresh())
+        self._readers: dict[GroupRef, Reader] = {}
+
+    def list_groups(self) -> list[Group | UnreadableGroup]:
+        found = self._finder.find()
+        self._catalog.keep(set(found))
+        for gone in set(self._readers) - set(found):
+            self._readers.pop(gone, None)
+
+        managers = {ref: each for ref, each in found.items() if isinstance(each, Manager)}
+        results = self._fanout.run(lambda ref: self._read(ref, managers[ref], poll=True), managers)
+        results |= {ref: each for ref, each in found.items() if isinstance(each, BackendError)}
+        errors = [each for each in results.values() if isinstance(each, BackendError)]
+        if errors and len(errors) == len(results):
+            raise errors[0]
+        return [
+            each if isinstance(each, Group) else UnreadableGroup(name=ref.id, error=each)
+            for ref, each in results.items()
+        ]
+
+    def read_group(self, name: str) -> Group:
+        ref = GroupRef.parse(name)
+        if not (ref and self._selection.bounds(ref)):
+            raise NotFound(f"{name!r} is not one of the selected managed instance groups")
+        return self._read(ref, self._finder.get(ref), poll=False)
+
+    def grow(self, group: Group, count: int, request_id: str) -> None:
+        reading: Reading = group.handle
+        base = reading.manager.base_instance_name or reading.ref.name
+        names = writes.new_names(base, count, (m.name for m in reading.members), request_id)
+        self._reader(reading.ref).expect(names)
+        writes.create(self._api, reading.ref, names, request_id)
+
+    def remove(self, group: Group, instances: Sequence[Instance], request_id: str) -> None:
+        reading: Reading = group.handle
+        members: list[Member] = [instance.handle for instance in instances]
+        names = {member.name for member in members}
+        size = reading.manager.target_size - sum(member.active for member in members)
+        staying = sum(m.active and m.has_run and m.name not in names for m in reading.members)
+        if size < staying and not all(member.has_run for member in members):
+            raise Rejected(
+                "the group has more instances than its size, as in a rolling update; deleting one "
+                "that never ran would lower the size under the running machines",
+                code="SurplusInstance",
+            )
+        writes.delete(self._api, reading.ref, members, request_id)
+
+    def cancel(self, group: Group, count: int, request_id: str) -> None:
+        reading: Reading = group.handle
+        chosen = reading.census.waiting[::-1][:count]
+        writes.delete(self._api, reading.ref, chosen, request_id)
+        if len(chosen) < count:
+            raise Conflict("the group has not named the rest of what is on order yet")
+
+    def describe(self, group: Group) -> Machine:
+        reading: Reading = group.handle
+        ref = reading.ref
+        recipe = self._catalog.recipe(ref, reading.manager)
+        for problem in recipe.env.tags.problems:
+            self._warn(ref, f"in its kube-env, {problem}")
+        shapes = {}
+        for name in recipe.machine_types:
+            try:
+                shapes[name] = self._catalog.machine_type(ref, name)
+            except (NotFound, Rejected) as error:
+                problem = f"machine type {name!r} cannot be looked up in {ref.zone}: {error}"
+                return build_machine(recipe, {}, ref.zone, problem)
+        return build_machine(recipe, shapes, ref.zone, "")
+
+    def group_hint(self, node: NodeRef) -> str | None:
+        """Only exact names count: any VM can share a group's base name."""
+        for ref, reader in list(self._readers.items()):
+            if node.provider_id in reader.expected:
+                return ref.id
+        return None
+
+    def close(self) -> None:
+        self._api.close()
+
+    def _reader(self, ref: GroupRef) -> Reader:
+        return self._readers.setdefault(ref, Reader(self._api, ref, self.context))
+
+    def _read(self, ref: GroupRef, manager: Manager, *, poll: bool) -> Group:
+        reading = self._reader(ref).read(manager, with_dates=poll)
+        if manager.status.autoscaler:
+            self._warn(
+                ref,
+                "a Compute Engine autoscaler also targets it, and may delete nodes without a "
+                "drain; remove that autoscaler",
+            )
+        bounds = self._selection.bounds(ref)
+        assert bounds
+        return Group(
+            name=ref.id,
+            min_size=bounds.min_size,
+            max_size=bounds.max_size,
+            instances=reading.census.instances,
+            unfilled=len(reading.census.waiting) + reading.unnamed,
+            options=self._catalog.options(ref, reading.manager),
+            revision=revision(reading.manager),
+            handle=reading,
+        )
+
+    def _warn(self, ref: GroupRef, message: str) -> None:
+        self.context.warn_once(f"group {self.context.prefix}{ref.id}: {message}")

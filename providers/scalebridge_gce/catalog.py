@@ -1,0 +1,111 @@
+"""Instance templates and machine types. Neither can be edited, so both are cached."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+from scalebridge.backend import BackendError, NotFound, Options, Rejected
+from scalebridge_gce.api import Api
+from scalebridge_gce.kube_env import KubeEnv, read_kube_env
+from scalebridge_gce.links import GroupRef, last_part, template_path
+from scalebridge_gce.models import InstanceTemplate, MachineType, Manager, Properties
+
+# A template can be deleted and made again under its name.
+_TEMPLATE_LIFE = 600.0
+_CUSTOM = re.compile(
+    r"(?:\w+-)?custom-(?P<cpus>[1-9][0-9]*|micro|small|medium)-(?P<mib>[1-9][0-9]*)(?:-ext)?"
+)
+
+_read_kube_env = lru_cache(256)(read_kube_env)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Recipe:
+    """A template, with what its group overrides."""
+
+    properties: Properties
+    env: KubeEnv
+    machine_types: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Cached:
+    link: str
+    properties: Properties | None
+    at: float
+
+
+def template_link(manager: Manager) -> str:
+    """During a canary, the version with no size of its own takes the rest of the instances."""
+    versions = sorted(manager.versions, key=lambda version: bool(version.target_size))
+    return (versions and versions[0].instance_template) or manager.instance_template
+
+
+def revision(manager: Manager) -> str:
+    overrides = manager.model_dump_json(
+        include={"instance_flexibility_policy", "all_instances_config"}
+    )
+    return f"{template_link(manager)} {hash(overrides)}"
+
+
+class Catalog:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._templates: dict[GroupRef, Cached] = {}
+        self._machine_types: dict[str, MachineType] = {}
+
+    def keep(self, refs: set[GroupRef]) -> None:
+        for ref in set(self._templates) - refs:
+            self._templates.pop(ref, None)
+
+    def options(self, ref: GroupRef, manager: Manager) -> Options:
+        """A template is tried once here. Retries and error reports are left to `recipe`."""
+        with suppress(BackendError):
+            cached = self._templates.get(ref)
+            if not cached or cached.link != template_link(manager):
+                return self.recipe(ref, manager).env.tags.options
+            if cached.properties:
+                return _combine(cached.properties, manager).env.tags.options
+        return Options()
+
+    def recipe(self, ref: GroupRef, manager: Manager) -> Recipe:
+        link, now = template_link(manager), self._api.clock.monotonic()
+        cached = self._templates.get(ref)
+        if not cached or cached.link != link:
+            cached = self._templates[ref] = Cached(link, None, now)
+        if cached.properties and now < cached.at + _TEMPLATE_LIFE:
+            return _combine(cached.properties, manager)
+        if not (path := template_path(link, ref.project)):
+            raise Rejected(f"{link!r} is not the link of an instance template")
+        properties = self._api.get(InstanceTemplate, path).properties
+        self._templates[ref] = Cached(link, properties, now)
+        return _combine(properties, manager)
+
+    def machine_type(self, ref: GroupRef, name: str) -> MachineType:
+        if not re.fullmatch(r"[\w-]+", name):
+            raise NotFound("the template names no usable machine type")
+        path = f"{ref.zone_path}/machineTypes/{name}"
+        if path not in self._machine_types:
+            try:
+                # Asked about custom types too, as only the cloud knows their built-in GPUs.
+                self._machine_types[path] = self._api.get(MachineType, path)
+            except (NotFound, Rejected):
+                if not (custom := _CUSTOM.fullmatch(name)):
+                    raise
+                cpus = custom["cpus"] if custom["cpus"].isdigit() else 2
+                shape = {"guestCpus": cpus, "memoryMb": custom["mib"]}
+                self._machine_types[path] = MachineType.model_validate(shape)
+        return self._machine_types[path]
+
+
+def _combine(properties: Properties, manager: Manager) -> Recipe:
+    metadata = {item.key: item.value for item in properties.metadata.items}
+    metadata |= manager.all_instances_config.properties.metadata
+    selections = manager.instance_flexibility_policy.instance_selections.values()
+    types = [name for selection in selections for name in selection.machine_types]
+    return Recipe(
+        properties=properties,
+        env=_read_kube_env(metadata.get("kube-env", "")),
+        machine_types=tuple(sorted(set(map(last_part, types or [properties.machine_type])))),
+    )

@@ -1,0 +1,53 @@
+import socket
+
+import pytest
+
+from scalebridge.backend import Context
+from scalebridge_gce import GceBackend, GceSettings
+from tests.gce.server import StandIn
+from tests.support.fleet import SteppedFleet
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    """A look-up of any other host fails the test, before anything is sent."""
+    strays, look_up = [], socket.getaddrinfo
+
+    def guarded(host, *args, **kwargs):
+        if host != "127.0.0.1":
+            strays.append(host)
+            raise socket.gaierror(f"{host} is not loopback")
+        return look_up(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS", raising=False)
+    yield
+    assert not strays
+
+
+@pytest.fixture
+def cloud(clock):
+    stand_in = StandIn(clock)
+    yield stand_in
+    stand_in.stop()
+
+
+@pytest.fixture
+def connect(cloud, clock, tmp_path):
+    """`connect(**settings)` makes a backend for the stand-in."""
+    backends = []
+
+    def make(**changes):
+        settings = GceSettings.model_validate(cloud.settings(tmp_path, **changes))
+        backends.append(GceBackend(settings, Context(name="gce", clock=clock)))
+        return backends[-1]
+
+    yield make
+    for backend in backends:
+        backend.close()
+
+
+@pytest.fixture
+def start(connect):
+    """`start(**settings)` puts such a backend behind a stepped fleet."""
+    return lambda policies=(), **changes: SteppedFleet(connect(**changes), policies=policies)

@@ -1,0 +1,162 @@
+"""The stand-in on loopback HTTP, with faults on demand.
+
+Every request, and every reply but an error or a deliberate `Raw`, is checked against the discovery
+document. `stop` fails if any was wrong.
+"""
+
+import json
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+from tests.gce import discovery
+from tests.gce.compute import PROJECT, ZONE, ApiError, Compute
+from tests.gce.tokens import ACCOUNT, TokenService, write_key
+
+LOST_REQUEST, LOST_REPLY, HANG = "lost request", "lost reply", "hang"
+WRITES = ("createInstances", "deleteInstances")
+
+
+@dataclass
+class Raw:
+    body: object
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Fault:
+    methods: tuple
+    effect: object
+    times: float
+    only: str
+
+
+@dataclass
+class Call:
+    method: str
+    given: dict
+    body: object
+
+
+class StandIn(Compute):
+    def __init__(self, clock, tls=None):
+        super().__init__(clock)
+        discovery.document()
+        self.lock = threading.RLock()
+        self.tokens = TokenService()
+        self.calls, self.faults, self.violations = [], [], []
+        self.answering, self._stopped = threading.Event(), threading.Event()
+        self.answering.set()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.stand_in = self
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def stop(self):
+        self._stopped.set()
+        self.answering.set()
+        self._server.shutdown()
+        self._server.server_close()
+        assert not self.violations
+
+    def settings(self, directory, **changes):
+        """The `backends:` entry, less its type. A change to None leaves the key out."""
+        settings = {
+            "project": PROJECT,
+            "zone": ZONE,
+            "discovery": ["mig:namePrefix=pool,min=0,max=10"],
+            "endpoint_url": self.url,
+            "auth": {"credentials_file": write_key(directory / "gce.json", f"{self.url}/token")},
+        } | changes
+        return {key: value for key, value in settings.items() if value is not None}
+
+    def fail(self, methods, effect, times=1, only=""):
+        """`methods` are ends of method ids, and `only` is a part of the path.
+
+        The effect is an ApiError, a Raw, one of the constants above, or a function to run first.
+        """
+        self.faults.append(Fault(methods, effect, times, only))
+
+    def sent(self, methods=WRITES):
+        return [call for call in self.calls if call.method.endswith(methods)]
+
+    def answer(self, verb, target, headers, payload):
+        """None closes the connection without a reply."""
+        self.answering.wait()
+        _, _, path, query, _ = urlsplit(target)
+        with self.lock:
+            if path == "/token":
+                status, body = self.tokens.grant(dict(parse_qsl(payload.decode())))
+                return self._effect("token", path) or Raw(body, status)
+            if path.startswith("/computeMetadata/"):
+                assert headers["Metadata-Flavor"] == "Google"
+                account = {"email": ACCOUNT, "scopes": []}
+                return Raw(self.tokens.issue() if path.endswith("/token") else account)
+            body = json.loads(payload) if payload else None
+            method, given = discovery.check_request(verb, path, dict(parse_qsl(query)), body)
+            if not self.tokens.accepts(headers.get("Authorization", "")):
+                raise ApiError(401, "authError", "Invalid Credentials")
+            name = method["id"].removeprefix("compute.")
+            self.calls.append(Call(name, given, body))
+            effect = self._effect(name, path)
+            if isinstance(effect, ApiError):
+                raise effect
+            if isinstance(effect, Raw):
+                return effect
+            if callable(effect):
+                effect()
+            if effect not in (LOST_REQUEST, HANG):
+                reply = getattr(self, name.replace(".", "_"))(given, body)
+                discovery.check(method["response"], reply, f"reply of {name}")
+                return None if effect == LOST_REPLY else Raw(reply)
+        if effect == HANG:
+            self._stopped.wait()
+        return None
+
+    def _effect(self, name, path):
+        for fault in self.faults:
+            if fault.times and name.endswith(fault.methods) and fault.only in path:
+                fault.times -= 1
+                return fault.effect
+        return None
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        stand_in = self.server.stand_in
+        payload = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        try:
+            reply = stand_in.answer(self.command, self.path, self.headers, payload)
+        except ApiError as error:
+            headers = {"Retry-After": error.retry_after} if error.retry_after else {}
+            reply = Raw(error.body, error.status, headers)
+        except Exception as error:
+            stand_in.violations.append(f"{self.command} {self.path}: {error!r}")
+            reply = Raw(b"", 400)
+        if reply is None:
+            self.close_connection = True
+            return
+        data = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
+        self.send_response(reply.status)
+        headers = {"Content-Type": "application/json", "Content-Length": len(data)}
+        for name, value in (headers | reply.headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_POST = do_GET
+
+    def handle(self):
+        with suppress(OSError):
+            super().handle()
+
+    def log_message(self, *args):
+        pass
