@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from scalebridge.backend.kubernetes import Kubernetes
@@ -31,6 +31,10 @@ class Once:
         self._seen: dict[str, None] = {}
         self._lock = threading.Lock()
 
+    def __iter__(self) -> Iterator[str]:
+        with self._lock:
+            return iter(list(self._seen))
+
     def is_new(self, message: str) -> bool:
         with self._lock:
             if message in self._seen:
@@ -39,6 +43,16 @@ class Once:
             if len(self._seen) > 4096:
                 del self._seen[next(iter(self._seen))]
             return True
+
+
+class Relay:
+    """A callback that a backend may keep before the service has connected it."""
+
+    def __init__(self) -> None:
+        self.target: Callable[[], None] = lambda: None
+
+    def __call__(self) -> None:
+        self.target()
 
 
 @dataclass(kw_only=True)
@@ -56,7 +70,10 @@ class Context:
     kubernetes: Kubernetes | None = None
     """None unless the configuration has a `kubernetes:` section."""
 
-    refresh: Callable[[], None] = lambda: None
+    read_only: bool = False
+    """The core will send no writes, and the backend must change nothing of its own accord."""
+
+    refresh: Callable[[], None] = field(default_factory=Relay)
     """Ask for `list_groups` and `describe` to be called soon, as background work has news."""
 
     hide: Callable[[str], None] = lambda secret: None
@@ -67,6 +84,11 @@ class Context:
     @property
     def log(self) -> logging.Logger:
         return logging.getLogger(f"scalebridge.backends.{self.name}")
+
+    @property
+    def warnings(self) -> list[str]:
+        """What `warn_once` has been told, for `scalebridge doctor`."""
+        return list(self._warned)
 
     def warn_once(self, message: str) -> None:
         """Tell the operator of something to correct, without repeating it at every poll."""

@@ -1,12 +1,14 @@
 """Errors, named for what the core does next. Messages reach logs and the autoscaler's events."""
 
+from contextlib import suppress
+
 
 class BackendError(Exception):
     """A call to the cloud failed. `code` is the cloud's own name for the cause."""
 
     def __init__(self, message: str, *, code: str | None = None) -> None:
         super().__init__(message)
-        self.code = code or type(self).__name__
+        self.code = str(code or "") or type(self).__name__
 
 
 class OutOfCapacity(BackendError):
@@ -24,7 +26,11 @@ class Throttled(BackendError):
         self, message: str, *, retry_after: float | None = None, code: str | None = None
     ) -> None:
         super().__init__(message, code=code)
-        self.retry_after = retry_after
+        self.retry_after: float | None = None
+        # Often a header as it came; one that is no number of seconds gets the default wait.
+        with suppress(TypeError, ValueError):
+            if retry_after is not None and float(retry_after) >= 0:
+                self.retry_after = min(float(retry_after), 3600)
 
 
 class NotFound(BackendError):

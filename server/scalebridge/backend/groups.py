@@ -1,11 +1,20 @@
 """What a backend reports of its groups. Times are seconds; instants are Unix time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from types import UnionType
 from typing import Any
 
 from scalebridge.backend.errors import BackendError
+
+
+def check_types(record: object, kind: type | UnionType, *names: str) -> None:
+    """A wrong type must fail in the backend that made it, not later in a call for every cloud."""
+    for name in names:
+        if not isinstance(value := getattr(record, name), kind):
+            expected = getattr(kind, "__name__", kind)
+            raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
 
 
 class InstanceState(StrEnum):
@@ -27,6 +36,8 @@ class Failure:
         # The autoscaler reads an empty code as "no failure".
         if not self.code:
             raise ValueError("a failure needs a code")
+        object.__setattr__(self, "code", str(self.code))
+        object.__setattr__(self, "message", str(self.message or ""))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,8 +66,9 @@ class Instance:
     def __post_init__(self) -> None:
         if not (self.provider_id or self.node_name):
             raise ValueError("an instance needs a provider_id, or else a node_name")
-        if not isinstance(self.provider_id, str):
-            raise ValueError(f"provider_id must be text, not {self.provider_id!r}")
+        check_types(self, str, "provider_id", "uid", "node_name")
+        check_types(self, Failure | None, "failure")
+        check_types(self, int | float | None, "created_at")
         object.__setattr__(self, "state", InstanceState(self.state))
 
 
@@ -71,6 +83,13 @@ class Options:
     max_node_provision_time: float | None = None
     zero_or_max_node_scaling: bool | None = None
     ignore_daemonsets_utilization: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            is_flag = name.startswith(("zero", "ignore"))
+            check_types(self, bool | None if is_flag else int | float | None, name)
+            if value is not None and not 0 <= value < 2**33:
+                raise ValueError(f"{name} is out of range: {value}")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -106,6 +125,8 @@ class Group:
             value = getattr(self, key)
             if not isinstance(value, int) or not 0 <= value < 2**31:
                 raise ValueError(f"group {self.name}: {key} must be a count, not {value!r}")
+        check_types(self, Failure | None, "failure")
+        check_types(self, Options, "options")
         if self.min_size > self.max_size:
             raise ValueError(
                 f"group {self.name}: minimum {self.min_size} is above maximum {self.max_size}"

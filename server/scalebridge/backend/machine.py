@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from scalebridge.backend.groups import check_types
 from scalebridge.backend.names import Taint, check_label, parse_resource
 
 _DEFAULT_PODS = Decimal(110)
@@ -50,6 +51,10 @@ class Machine:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "taints", tuple(self.taints))
+        if not all(isinstance(taint, Taint) for taint in self.taints):
+            raise TypeError("taints must be Taint objects; see Taint.parse")
+        check_types(self, str, "instance_type", "image", "dra_driver", "problem")
+        check_types(self, int | float | None, "hourly_price")
         self.allocatable()
         for key, value in self.node_labels("node").items():
             check_label(key, value)

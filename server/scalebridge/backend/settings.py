@@ -5,6 +5,7 @@ Declare secrets as `pydantic.SecretStr`, and they are kept out of logs and error
 """
 
 import difflib
+import re
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
@@ -51,7 +52,14 @@ class Settings(BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data:
             if key not in known and cls.model_config.get("extra") == "forbid":
-                details = {"key": key, "remedy": suggest(str(key), known)}
+                # A slip of punctuation turns part of a secret into a key.
+                word = re.split(r"[:=\s]", str(key))[0]
+                remedy = suggest(word, known)
+                if word != key:
+                    remedy = "write `key: value`, with a colon and a space"
+                elif isinstance(data[key], Blank) and "Secret" in str(cls.model_fields):
+                    word, remedy = "", "a key here has no value; quote any value with a comma"
+                details = {"key": word, "remedy": remedy}
                 raise PydanticCustomError("unknown_key", "unknown key; {remedy}", details)
         return {key: value for key, value in data.items() if not isinstance(value, Blank)}
 
@@ -81,6 +89,8 @@ def _distinct(taints: tuple[Taint, ...]) -> tuple[Taint, ...]:
 
 
 def _beside_file(path: Path, info: ValidationInfo) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL character; remove it")
     if path.parts[:1] == ("~",):
         return path.expanduser()
     return Path((info.context or {}).get("directory", "")) / path
