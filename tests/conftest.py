@@ -73,6 +73,14 @@ def cluster(request):
     cluster.clean_up()
 
 
+@pytest.fixture
+def own_control_plane(request):
+    """For tests that stop the API server."""
+    if os.environ.get("SCALEBRIDGE_TEST_KUBECONFIG"):
+        pytest.skip("it would have to stop the API server of the named cluster")
+    return request.getfixturevalue("control_plane")
+
+
 @pytest.fixture(
     params=AUTOSCALERS or [pytest.param(None, marks=NO_AUTOSCALER)],
     ids=lambda path: path.name if path else "none",

@@ -104,7 +104,7 @@ class SimulatedBackend(Backend[SimulatedSettings]):
             for pool in pools:
                 pool.stock = pool.fill(found.get(pool.id) or pool.first_stock(now), now)
             self._loaded = True
-        if self._kubelet:
+        if self._kubelet and not self.context.read_only:
             self._kubelet.start()
 
     def _commit(self, pool: Pool, stock: Stock) -> None:
@@ -114,7 +114,7 @@ class SimulatedBackend(Backend[SimulatedSettings]):
             try:
                 self._store.save(pool, stock)
                 for name in pool.stock.machines.keys() - stock.machines.keys():
-                    self._store.delete_node(name)
+                    self._store.delete_node(pool, name)
                     pool.registered.discard(name)
             except KubernetesError as error:
                 kind = Unavailable if error.status else OutcomeUnknown

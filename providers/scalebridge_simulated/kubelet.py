@@ -9,7 +9,8 @@ from typing import Any
 
 from scalebridge.backend import Context, Kubernetes, KubernetesError, format_quantity, is_device
 from scalebridge_simulated.pool import Pool
-from scalebridge_simulated.store import CREATED_ANNOTATION, NODES, Store, tolerate
+from scalebridge_simulated.settings import DraSettings
+from scalebridge_simulated.store import CREATED_ANNOTATION, NODES, SLICES, Store, tolerate
 
 # Well inside the 40 s after which a controller manager marks a silent node unreachable.
 _HEARTBEAT = 10.0
@@ -77,19 +78,26 @@ class Kubelet:
 
     def _report(self, pool: Pool, name: str, report: Report) -> None:
         status = _status(pool, report)
+        # A null removes what the node advertised early.
+        withdrawn = dict.fromkeys(pool.settings.early_devices)
+        update = status | {key: withdrawn | status[key] for key in ("capacity", "allocatable")}
         if name not in pool.registered:
             with tolerate(409):
                 self._kubernetes.request("POST", NODES, body=_node(pool, name, status))
             pool.registered.add(name)
         try:
             node = self._kubernetes.request(
-                "PATCH", f"{NODES}/{name}/status", body={"status": status}, content_type=_STRATEGIC
+                "PATCH", f"{NODES}/{name}/status", body={"status": update}, content_type=_STRATEGIC
             )
         except KubernetesError as error:
             if error.status != 404:
                 raise
             self._lose(pool, name)
             return
+        last = self._reports.get(name)
+        if pool.settings.dra and report.has_devices and not (last and last.has_devices):
+            with tolerate(409):
+                self._kubernetes.request("POST", SLICES, body=_slice(pool.settings.dra, node))
         # After a conflict there is no report on record, so the next tick tries again.
         with tolerate(409), tolerate(404):
             self._untaint(node)
@@ -108,6 +116,7 @@ class Kubelet:
 
     def _lose(self, pool: Pool, name: str) -> None:
         """Deleting a Node by hand takes its machine with it, as a Spot eviction would."""
+        self._store.delete_node(pool, name)
         kept = {other: at for other, at in pool.stock.machines.items() if other != name}
         pool.stock = pool.fill(replace(pool.stock, machines=kept), self._context.clock.now())
         pool.registered.discard(name)
@@ -115,7 +124,7 @@ class Kubelet:
 
 
 def _node(pool: Pool, name: str, status: dict[str, Any]) -> dict[str, Any]:
-    ready = status["conditions"][0]
+    joined = _timestamp(pool.stock.machines[name] + pool.settings.boot)
     return {
         "metadata": {
             "name": name,
@@ -130,23 +139,40 @@ def _node(pool: Pool, name: str, status: dict[str, Any]) -> dict[str, Any]:
             ],
         },
         "status": status
-        | {"conditions": [ready | {"lastTransitionTime": ready["lastHeartbeatTime"]}]},
+        | {"conditions": [status["conditions"][0] | {"lastTransitionTime": joined}]},
     }
 
 
 def _status(pool: Pool, report: Report) -> dict[str, Any]:
     def shown(amounts: Mapping[str, Decimal]) -> dict[str, str]:
-        return {
-            name: format_quantity(amount)
-            for name, amount in amounts.items()
-            if report.has_devices or not is_device(name)
-        }
+        if not report.has_devices:
+            basics = {name: amount for name, amount in amounts.items() if not is_device(name)}
+            amounts = basics | pool.settings.early_devices
+        return {name: format_quantity(amount) for name, amount in amounts.items()}
 
-    now = f"{datetime.fromtimestamp(report.at, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    now = _timestamp(report.at)
     return {
-        "capacity": shown(pool.machine.capacity()),
-        "allocatable": shown(pool.machine.allocatable()),
+        "capacity": shown(pool.actual.capacity()),
+        "allocatable": shown(pool.actual.allocatable()),
         "conditions": [
             {"type": "Ready", "status": "True", "reason": "Simulated", "lastHeartbeatTime": now}
         ],
     }
+
+
+def _slice(dra: DraSettings, node: dict[str, Any]) -> dict[str, Any]:
+    name = node["metadata"]["name"]
+    owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
+    return {
+        "metadata": {"name": name, "ownerReferences": [owner]},
+        "spec": {
+            "driver": dra.driver,
+            "nodeName": name,
+            "pool": {"name": name, "generation": 1, "resourceSliceCount": 1},
+            "devices": [{"name": f"device-{index}"} for index in range(dra.devices)],
+        },
+    }
+
+
+def _timestamp(instant: float) -> str:
+    return f"{datetime.fromtimestamp(max(instant, 0), UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -24,6 +24,9 @@ class Pool:
         self.id = group_id
         self.settings = settings
         self.machine = settings.machine()
+        self.actual = replace(
+            self.machine, resources=settings.resources | settings.actual_resources
+        )
         self.stock = Stock()
         self.registered: set[str] = set()
         self.slug = re.sub(r"[^a-z0-9]+", "-", group_id.lower()).strip("-")[:40].rstrip("-")

@@ -11,6 +11,11 @@ MOST_MACHINES = 100_000
 Chance = Annotated[float, Field(ge=0, le=1)]
 
 
+class DraSettings(Settings):
+    driver: Annotated[str, Field(pattern=r"^[a-z0-9][-a-z0-9.]{0,62}$")]
+    devices: Annotated[int, Field(ge=1, le=128)] = 1
+
+
 class GroupSettings(Settings):
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]{0,199}$")]
     min: Count = 0
@@ -23,6 +28,10 @@ class GroupSettings(Settings):
     hourly_price: Price | None = None
     boot: Duration = 0
     devices_after: Duration = 0
+    early_devices: Resources = {}
+    dra: DraSettings | None = None
+    actual_resources: Resources = {}
+    image: str = ""
     stock: Count | None = None
     quota: Count | None = None
 
@@ -43,6 +52,9 @@ class GroupSettings(Settings):
             labels=self.labels,
             taints=self.taints,
             instance_type="simulated",
+            # A change of size is this cloud's change of machine type.
+            image=" ".join([self.image, *(f"{k}={v}" for k, v in sorted(self.resources.items()))]),
+            dra_driver=self.dra.driver if self.dra else "",
             hourly_price=self.hourly_price,
         )
 

@@ -14,6 +14,7 @@ from scalebridge.backend import Kubernetes, KubernetesError
 from scalebridge_simulated.pool import SCHEME, Pool, Stock
 
 NODES = "/api/v1/nodes"
+SLICES = "/apis/resource.k8s.io/v1/resourceslices"
 CREATED_ANNOTATION = "scalebridge/simulated-created"
 
 
@@ -37,7 +38,7 @@ class Store:
         nodes: dict[str, dict[str, float]] = {}
         for node in self._kubernetes.list(NODES):
             provider_id = node["spec"].get("providerID", "")
-            if provider_id.startswith(SCHEME):
+            if provider_id.startswith(SCHEME) and "deletionTimestamp" not in node["metadata"]:
                 group_id, _, name = provider_id.removeprefix(SCHEME).rpartition("/")
                 nodes.setdefault(group_id, {})[name] = _created_at(node["metadata"])
         found = {}
@@ -74,7 +75,10 @@ class Store:
             self._kubernetes.request("POST", self._maps, body=body)
         self._saved[pool.id] = data
 
-    def delete_node(self, name: str) -> None:
+    def delete_node(self, pool: Pool, name: str) -> None:
+        if pool.settings.dra:
+            with tolerate(404):
+                self._kubernetes.request("DELETE", f"{SLICES}/{name}")
         with tolerate(404):
             self._kubernetes.request("DELETE", f"{NODES}/{name}")
 

@@ -70,6 +70,11 @@ def test_relative_paths_start_at_the_file(load, tmp_path):
         ("- a", "expected a mapping"),
         (GOOD + "polices: []", ":8: polices: unknown key; did you mean 'policies'?"),
         (GOOD.replace("max", "maxx"), ":6: backends[0].groups[0].maxx: unknown key; did you mean"),
+        (GOOD.replace("type", "tpye"), "is 'tpye' a typo"),
+        (GOOD.replace("name: a", "name: a b"), "name: it is empty, too long or has a character"),
+        (GOOD + 'kubernetes: {kubeconfig: "a\\0"}', "NUL"),
+        (GOOD + "policies: [{match: a, devices: {cpu: 1}}]", "cpu is not a device"),
+        (GOOD + "policies: [{match: a, warmup: {settle: 2m, timeout: 1m}}]", "raise timeout"),
         (GOOD + "    prefx: a", "backends[0].prefx: unknown key; did you mean 'prefix'?"),
         (GOOD + "poll_interval: 1s", ":8: poll_interval: duplicate key, first set on line 1"),
         (GOOD.replace("simulated", "simulate"), "type: no backend 'simulate' is installed; did"),
@@ -113,7 +118,16 @@ def test_a_wrong_file_names_the_file_the_key_and_the_remedy(load, tmp_path, cont
 
 
 @pytest.mark.parametrize(
-    "line", ["listen: ${SECRET}", "token: hunter2 x", 'gpu_label: "hunter2 x', "tls: hunter2 x"]
+    "line",
+    [
+        "listen: ${SECRET}",
+        "token: hunter2 x",
+        'gpu_label: "hunter2 x',
+        "tls: hunter2 x",
+        "  - {type: azure, auth: {client_secret:hunter2}}",
+        "  - {type: azure, auth: {client_secret hunter2}}",
+        "  - {type: azure, auth: {client_secret: a,hunter2}}",
+    ],
 )
 def test_errors_do_not_repeat_what_may_be_a_secret(load, monkeypatch, line):
     monkeypatch.setenv("SECRET", "hunter2 x")

@@ -193,8 +193,47 @@ def test_a_poll_that_began_before_a_write_does_not_undo_it(cloud, fleet):
 def test_a_lagging_read_neither_undoes_a_write_nor_starts_the_next(cloud, fleet):
     cloud.lag(4)
     fleet.order(3)
+    fleet.write()
     fleet.order(1)
     fleet.run(3)
     assert (cloud.writes, fleet.target()) == ([("size", 6)], 7)
     fleet.run(5)
     assert cloud.writes == [("size", 6), ("size", 7)]
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_replaced_machine_does_not_pass_for_a_lost_order(cloud, fleet, count):
+    cloud.write_script.append(OutcomeUnknown("timeout"))
+    fleet.order(count)
+    fleet.write()
+    del cloud.live["cloud://a/0"]
+    cloud.progress()
+    fleet.run(5)
+    assert (fleet.target(), fleet.failures()) == (3 + count, [])
+    fleet.run(60)
+    assert len(cloud.writes) == 1
+    assert [failure.code for failure in fleet.failures()] == ["OrderUnconfirmed"] * count
+
+
+def test_acknowledged_orders_are_sent_together(cloud, fleet):
+    for _ in range(5):
+        fleet.order(1)
+    fleet.run(3)
+    assert cloud.writes == [("size", 8)]
+
+
+def test_an_order_outlives_a_listing_that_misses_its_group(cloud, fleet):
+    fleet.order(1)
+    fleet.pollers["cloud"].apply([], Moment.now(fleet.clock))
+    fleet.run(2)
+    assert cloud.capacity == 4
+
+
+@pytest.mark.parametrize(
+    "error", [Rejected("no", code=403), Throttled("no", retry_after="soon"), GeneratorExit()]
+)
+def test_a_backends_odd_errors_end_as_failed_placeholders(cloud, fleet, error):
+    cloud.write_script.extend([error] * 99)
+    fleet.order(1)
+    fleet.run(90)
+    assert len(fleet.failures()) == 1

@@ -156,3 +156,29 @@ def test_a_node_without_a_provider_id_counts_and_is_found_by_name(cloud, fleet):
     fleet.poll()
     assert (fleet.target(), len(states(fleet))) == (4, 3)
     assert fleet.group_for_node(NodeRef(name="bare")).id == "a"
+
+
+def test_a_repeat_after_a_restart_spares_a_machine_created_since(cloud, fleet):
+    fleet.condemn("cloud://a/3")
+    fleet.clock.sleep(1)
+    cloud.capacity = 4
+    cloud.progress()
+    fleet.run(2)
+    assert (cloud.writes, fleet.target()) == ([], 4)
+
+
+@pytest.mark.parametrize("reason", ["create-error", "unregistered"])
+def test_a_machine_that_joins_while_its_removal_waits_is_kept(cloud, fleet, reason):
+    fleet.remove("a", [stand_in_ref(FIRST, reason)], "test").wait(0)
+    fleet.group_for_node(node_ref(FIRST))
+    fleet.run(2)
+    assert (cloud.writes, fleet.target()) == ([], 3)
+
+
+def test_a_concurrent_repeat_hears_the_refusal_too(cloud, fleet):
+    cloud.write_script.extend([Rejected("locked")] * 9)
+    calls = [fleet.remove("a", [node_ref(FIRST)], "test") for _ in range(2)]
+    fleet.run(4)
+    for call in calls:
+        with refusal("FAILED_PRECONDITION", "locked"):
+            call.wait(0)

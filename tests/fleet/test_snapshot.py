@@ -1,6 +1,15 @@
 import pytest
 
-from scalebridge.backend import Group, NodeRef, Rejected, Unavailable, UnreadableGroup
+from scalebridge.backend import (
+    Failure,
+    Group,
+    Machine,
+    NodeRef,
+    Rejected,
+    Throttled,
+    Unavailable,
+    UnreadableGroup,
+)
 from tests.support.cloud import Cloud
 from tests.support.fleet import SteppedFleet, node_ref, refusal
 
@@ -135,3 +144,24 @@ def test_where_case_is_ignored_the_nodes_own_spelling_is_listed(cloud):
     fleet.condemn("Cloud://a/1")
     fleet.write()
     assert cloud.writes == [("delete", ["cloud://a/1"])]
+
+
+def test_at_the_start_it_waits_briefly_for_a_group_that_could_not_be_read(cloud):
+    unreadable = UnreadableGroup(name="b", error=Throttled("429", retry_after=600))
+    fleet = SteppedFleet(cloud.backend(list_groups=lambda: [cloud.read(), unreadable]))
+    fleet.run(9)
+    assert not fleet.ready.is_set()
+    fleet.run(2)
+    assert ids(fleet) == ["a"]
+    with refusal("UNAVAILABLE", "429"):
+        fleet.group("b")
+    assert fleet.sample("scalebridge_unreadable_groups", backend="cloud") == 1
+    assert fleet.pollers["cloud"].pause() == 30
+
+
+def test_a_secret_in_a_backends_text_is_hidden(cloud):
+    cloud.capacity, cloud.failure = 4, Failure(code="Denied", message="bad key hunter2")
+    cloud.machine = Machine(resources={}, problem="bad key hunter2")
+    fleet = SteppedFleet(cloud.backend(), secret="hunter2")
+    assert fleet.failures()[0].message == "bad key [hidden]"
+    assert "bad key [hidden]" in fleet.group("a").profile.problem

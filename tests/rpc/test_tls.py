@@ -26,7 +26,8 @@ def test_only_a_client_of_our_authority_is_served_and_files_reload(serve, tmp_pa
     assert list(Client(service.address, old.credentials()).groups()) == ["a"]
     assert tls["cert"] in service.events("the previous certificates stay in use")[0]["reason"]
 
-    new.write_server(tmp_path)
+    for path in map(Path, new.write_server(tmp_path).values()):
+        path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert list(Client(service.address, new.credentials()).groups()) == ["a"]
     with refused("UNAVAILABLE"):
         Client(service.address, old.credentials(trusting=new)).groups()
@@ -52,4 +53,8 @@ def test_a_wrong_key_and_an_expired_certificate_are_refused(tmp_path):
 
     pki.server = pki.authority.issue_cert("127.0.0.1", not_after=datetime(2020, 1, 1, tzinfo=UTC))
     with pytest.raises(SettingsError, match="expired on 2020-01-01"):
+        Certificates(TlsSettings(**pki.write_server(tmp_path)))
+
+    pki.server = pki.authority.issue_cert("127.0.0.1", not_before=datetime(2999, 1, 1, tzinfo=UTC))
+    with pytest.raises(SettingsError, match="valid only from 2999"):
         Certificates(TlsSettings(**pki.write_server(tmp_path)))

@@ -17,6 +17,13 @@ def node(provider_id, name="some-node", **fields):
     return pb.ExternalGrpcNode(providerID=provider_id, name=name, **fields)
 
 
+def as_sent(kubernetes_node):
+    """A Node, as the autoscaler puts it in a request."""
+    metadata = kubernetes_node["metadata"]
+    fields = {key: metadata.get(key) for key in ("name", "labels", "annotations")}
+    return node(kubernetes_node["spec"].get("providerID"), **fields)
+
+
 def stand_in(instance_id, reason="create-error"):
     """The node that the autoscaler makes up for an instance that has none."""
     annotations = {"k8s.io/cluster-autoscaler/fake-node-reason": reason}

@@ -2,11 +2,15 @@
 
 import secrets
 
+import yaml
+
 from scalebridge.backend import KubernetesError
 from scalebridge.cluster.client import KubernetesClient
 from scalebridge.cluster.settings import KubernetesSettings
 
 NODES = "/api/v1/nodes"
+DRA = "/apis/resource.k8s.io/v1"
+MERGE = "application/merge-patch+json"
 # Put it on any Node that a test or a stand-in creates, so that it is seen and cleaned up.
 TEST_NODE = {"scalebridge/test": "true"}
 ON_SIMULATED = {"node.kubernetes.io/instance-type": "simulated"}
@@ -21,6 +25,8 @@ class Cluster:
         self.api = KubernetesClient(KubernetesSettings(**self.settings))
         self.api.request("POST", "/api/v1/namespaces", body={"metadata": {"name": self.namespace}})
         self._pods = f"/api/v1/namespaces/{self.namespace}/pods"
+        self._claims = f"{DRA}/namespaces/{self.namespace}/resourceclaims"
+        self._classes, self._litter = set(), []
 
     def nodes(self, **labels):
         """Simulated nodes, and those with the TEST_NODE annotation."""
@@ -54,8 +60,63 @@ class Cluster:
         placements = self.placements()
         return bool(placements) and all(placements)
 
+    def all_judged(self):
+        """Whether the scheduler has placed each pod, or found it unschedulable."""
+        return all(pod["status"].get("conditions") for pod in self.api.list(self._pods))
+
+    def add_claiming_pod(self, device_class, selector=ON_SIMULATED, **spec):
+        """A pod with a claim for one device of the driver that the class is named after."""
+        if device_class not in self._classes:
+            self._classes.add(device_class)
+            selectors = [{"cel": {"expression": f'device.driver == "{device_class}"'}}]
+            body = {"metadata": {"name": device_class}, "spec": {"selectors": selectors}}
+            self.api.request("POST", f"{DRA}/deviceclasses", body=body)
+        request = {"name": "gpu", "exactly": {"deviceClassName": device_class}}
+        body = {
+            "metadata": {"generateName": "claim-"},
+            "spec": {"devices": {"requests": [request]}},
+        }
+        claim = self.api.request("POST", self._claims, body=body)["metadata"]["name"]
+        claims = [{"name": "gpu", "resourceClaimName": claim}]
+        self.add_pods(1, {"cpu": "100m"}, selector, resourceClaims=claims, **spec)
+
+    def patch(self, path, body):
+        return self.api.request("PATCH", path, body=body, content_type=MERGE)
+
+    def events(self, name):
+        """The reasons of our events about a node, in no order."""
+        events = self.api.list("/api/v1/events", {"fieldSelector": f"involvedObject.name={name}"})
+        return {e["reason"] for e in events if e["source"].get("component") == "scalebridge"}
+
+    def restricted(self, directory, *rules):
+        """Settings for an account that has only these RBAC rules."""
+        name, rbac = self.namespace, "/apis/rbac.authorization.k8s.io/v1"
+        accounts, metadata = f"/api/v1/namespaces/{name}/serviceaccounts", {"name": name}
+        self.api.request("POST", accounts, body={"metadata": metadata})
+        self.api.request(
+            "POST", f"{rbac}/clusterroles", body={"metadata": metadata, "rules": rules}
+        )
+        binding = {
+            "metadata": metadata,
+            "roleRef": {"kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": name}],
+        }
+        self.api.request("POST", f"{rbac}/clusterrolebindings", body=binding)
+        self._litter += [f"{rbac}/clusterroles/{name}", f"{rbac}/clusterrolebindings/{name}"]
+        token = self.api.request("POST", f"{accounts}/{name}/token", body={})["status"]["token"]
+        kubeconfig = yaml.safe_load(self.kubeconfig.read_text())
+        for user in kubeconfig["users"]:
+            user["user"] = {"token": token}
+        (directory / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
+        return self.settings | {"kubeconfig": str(directory / "kubeconfig")}
+
     def delete_pods(self):
         self.api.request("DELETE", self._pods, body={"gracePeriodSeconds": 0})
+        # With no controller manager, nothing else frees their claims.
+        for claim in list(self.api.list(self._claims)) if self._classes else []:
+            path = f"{self._claims}/{claim['metadata']['name']}"
+            self.patch(path, {"metadata": {"finalizers": None}})
+            self.delete(path)
 
     def delete(self, path):
         try:
@@ -68,4 +129,7 @@ class Cluster:
         self.delete_pods()
         for node in self.nodes():
             self.delete(f"{NODES}/{node['metadata']['name']}")
+            self.delete(f"{DRA}/resourceslices/{node['metadata']['name']}")
+        for path in self._litter + [f"{DRA}/deviceclasses/{name}" for name in self._classes]:
+            self.delete(path)
         self.delete(f"/api/v1/namespaces/{self.namespace}")

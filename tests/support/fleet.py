@@ -21,10 +21,16 @@ def stand_in_ref(provider_id, reason="create-error"):
 
 
 class SteppedFleet(Fleet):
-    def __init__(self, *backends, policies=(), **settings):
+    def __init__(self, *backends, policies=(), secret="", cluster=None, **settings):
         self.clock = backends[0].context.clock
         policies = [Policy.model_validate(policy) for policy in policies]
-        super().__init__(backends, FleetSettings(policies=policies, **settings), clock=self.clock)
+        super().__init__(
+            backends,
+            FleetSettings(policies=policies, **settings),
+            clock=self.clock,
+            cluster=cluster,
+        )
+        self.secrets.add(secret)
         self.poll()
 
     def poll(self):

@@ -78,7 +78,7 @@ class World(ABC):
 
     def named(self, provider_ids):
         """Their removal has been admitted, and not sent yet: add the autoscaler's taint here."""
-        return None
+        return
 
     def close(self):
         return None
@@ -200,12 +200,14 @@ class Safety(RuleBasedStateMachine):
         self.world.progress()
 
     @precondition(lambda self: self.world.machines())
-    @rule(pick=st.integers(0, 20))
-    def eviction(self, pick):
+    @rule(pick=st.integers(0, 20), replaced=st.booleans())
+    def eviction(self, pick, replaced):
         machines = sorted(self.world.machines().items())
         provider_id, uid = machines[pick % len(machines)]
         self.may_go.add(uid)
         self.world.evict(provider_id)
+        if replaced:
+            self.world.add()
 
     @rule()
     def another_writer_adds_one(self):
@@ -245,6 +247,7 @@ class Safety(RuleBasedStateMachine):
     def teardown(self):
         try:
             self.converge()
+            self.an_order_is_filled()
         finally:
             self.close_fleet()
             self.world.close()
@@ -268,6 +271,14 @@ class Safety(RuleBasedStateMachine):
         self.nothing_is_bought_twice()
         assert not state.writes
         assert {entry.id for entry in self.entries()} == self.world.machines().keys()
+
+    def an_order_is_filled(self):
+        """Doing nothing at all would be safe too."""
+        size = self.world.size()
+        if size < MAX:
+            self.increase(delta=1, patient=False, at_once=False)
+            self.converge()
+            assert len(self.world.machines()) == size + 1
 
 
 def check_safety(world_class, examples=200, steps=50, shrink=True):

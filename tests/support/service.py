@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import urllib.error
 import urllib.request
@@ -72,6 +73,14 @@ class Service(Process):
         lines = [json.loads(line) for line in self.output().split("\n")[:-1] if line[:1] == "{"]
         wanted = fields | ({"event": event} if event else {})
         return [line for line in lines if wanted.items() <= line.items()]
+
+    def command_line(self, *arguments):
+        """Run another command with the same configuration."""
+        name, *rest = arguments
+        command = [*SCALEBRIDGE, name, "--config", self.config_path, *rest]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=90, env=self.env)
+        assert "Traceback" not in result.stderr, result.stderr
+        return result
 
     def ordered(self, group_id):
         """How many machines callers were granted in all."""

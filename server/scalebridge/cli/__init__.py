@@ -1,5 +1,6 @@
 """The `scalebridge` command. Heavy imports stay inside commands, so that --help is quick."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -9,7 +10,7 @@ config_option = click.option(
     "config_path",
     type=click.Path(path_type=Path, readable=False),
     metavar="FILE",
-    help="The configuration file. Without one: a simulated cloud on loopback.",
+    help="The configuration file.",
 )
 
 
@@ -32,7 +33,61 @@ def main() -> None:
     "--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info"
 )
 def serve(config_path: Path | None, dry_run: bool, log_format: str, log_level: str) -> None:
-    """Serve the autoscaler until SIGTERM or Ctrl-C."""
+    """Serve the autoscaler until SIGTERM. With no --config: a simulated cloud on loopback."""
     from scalebridge.cli.serving import run
 
     run(config_path, dry_run=dry_run, log_format=log_format, log_level=log_level)
+
+
+admin_option = click.option(
+    "--admin-address",
+    metavar="HOST:PORT",
+    help="The running service's admin port. Default: that of --config, or 127.0.0.1:8087.",
+)
+
+
+def output_option(*choices: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("--output", "-o", type=click.Choice(choices), default=choices[0])
+
+
+@main.command()
+@config_option
+@admin_option
+@output_option("table", "json")
+def groups(config_path: Path | None, admin_address: str | None, output: str) -> None:
+    """Show the groups as the autoscaler sees them, with holds and failures."""
+    from scalebridge.cli.inspecting import show_groups
+
+    show_groups(config_path, admin_address, output)
+
+
+@main.command()
+@click.argument("group")
+@config_option
+@admin_option
+@output_option("yaml", "json")
+def template(group: str, config_path: Path | None, admin_address: str | None, output: str) -> None:
+    """Show the node that the autoscaler expects GROUP to add."""
+    from scalebridge.cli.inspecting import show_template
+
+    show_template(group, config_path, admin_address, output)
+
+
+@main.command()
+@config_option
+@output_option("table", "json")
+@click.option("--autoscaler-version", metavar="1.N", help="The autoscaler's release.")
+@click.argument("autoscaler_flags", nargs=-1, metavar="[-- AUTOSCALER_FLAGS]")
+def doctor(
+    config_path: Path | None,
+    output: str,
+    autoscaler_version: str | None,
+    autoscaler_flags: tuple[str, ...],
+) -> None:
+    """Check clouds, cluster and configuration, and change nothing. Exits 1 on an error.
+
+    The autoscaler's release and flags are read from its Deployment unless they are given.
+    """
+    from scalebridge.cli.doctor import run
+
+    raise SystemExit(run(config_path, output, autoscaler_version, autoscaler_flags))

@@ -1,4 +1,4 @@
-"""The plain HTTP port: /healthz, /readyz and /metrics."""
+"""The plain HTTP port, for probes, metrics and reports."""
 
 import socket
 import socketserver

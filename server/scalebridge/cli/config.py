@@ -154,9 +154,15 @@ def _translate(base: KeyPath, data: Any, problem: ErrorDetails) -> tuple[KeyPath
     kind, details = problem["type"], problem.get("ctx", {})
     message = _REMEDIES.get(kind) or problem["msg"].removeprefix("Value error, ")
     if kind == "missing" and path[-1:] != [problem["loc"][-1]]:
-        path.append(problem["loc"][-1])
+        path.append(key := problem["loc"][-1])
+        typos = [k for k in data if _near(k, str(key))] if isinstance(data, dict) else []
+        if typos and typos[0].isidentifier():
+            message = f"this key is required; is {typos[0]!r} a typo for it?"
+    elif kind == "string_pattern_mismatch":
+        message = "it is empty, too long or has a character that a name cannot; use letters, "
+        message += "digits and '-'"
     elif kind == "unknown_key":
-        path.append(details["key"])
+        path += [details["key"]] if details["key"] else []
         if len(base) == len(path) - 1 and base:
             # The backend's own model does not know of the keys that every backend has.
             shared = [key for key in BackendEntry.model_fields if _near(details["key"], key)]

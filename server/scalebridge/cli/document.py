@@ -10,6 +10,7 @@ import click
 import yaml
 
 from scalebridge.backend.settings import Blank
+from scalebridge.cli.logs import printable
 
 LARGEST_FILE = 2**20
 MOST_VALUES = 200_000
@@ -68,7 +69,7 @@ class Document:
         line = next((f":{self._lines[p]}" for p in prefixes if p in self._lines), "")
         key = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:320]}" for p in path).lstrip(".")
         text = f"{self.name}{line}: {key + ': ' if key else ''}{message}"
-        return "".join(c if c.isprintable() else repr(c)[1:-1] for c in _shorten(text))
+        return printable(_shorten(text))
 
     def error(self, path: KeyPath, message: str) -> ConfigError:
         return ConfigError(self.describe(path, message))

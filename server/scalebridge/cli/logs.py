@@ -12,6 +12,11 @@ from scalebridge.fleet.secrets import Secrets
 _BACKEND_LOGGER = "scalebridge.backends."
 
 
+def printable(text: str) -> str:
+    """Text from a cloud or a caller must not forge a line or drive the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def configure_logging(log_format: str, level: str, secrets: Secrets) -> None:
     as_json = log_format == "json" or (log_format == "auto" and not sys.stderr.isatty())
 
@@ -23,9 +28,7 @@ def configure_logging(log_format: str, level: str, secrets: Secrets) -> None:
         text = secrets.scrub(str(value))
         if as_json:
             return text
-        # Text from a cloud or a caller must not forge a line or drive the terminal.
-        kept = "\n" if keep_lines else ""
-        return "".join(c if c.isprintable() or c in kept else repr(c)[1:-1] for c in text)
+        return "\n".join(map(printable, text.split("\n"))) if keep_lines else printable(text)
 
     def clean_event(logger: Any, method: str, event: EventDict) -> EventDict:
         return {key: clean(value, key == "exception") for key, value in event.items()}

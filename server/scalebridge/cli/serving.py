@@ -1,10 +1,13 @@
 """`scalebridge serve`: start the parts, wait for a signal, stop them in order."""
 
+import json
 import os
 import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,8 +17,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Gauge, ProcessCollector,
 
 from scalebridge.cli.admin import AdminServer, Reply
 from scalebridge.cli.config import ConfigFile
+from scalebridge.cli.inspecting import REPORTS
 from scalebridge.cli.logs import configure_logging
-from scalebridge.cli.wiring import build_fleet, connect
+from scalebridge.cli.wiring import assemble
+from scalebridge.fleet.refusal import Refusal
 from scalebridge.fleet.secrets import Secrets
 from scalebridge.rpc.address import ListenError
 from scalebridge.rpc.dispatch import SERVICE
@@ -31,7 +36,7 @@ scalebridge is serving a simulated cloud with the groups "cpu" and "gpu". Call i
 
   grpcurl -plaintext {rpc} \\
     {service}/NodeGroups
-  curl http://{admin}/metrics
+  curl http://{admin}/groups
 
 Or start the autoscaler with --cloud-provider=externalgrpc and a --cloud-config file holding:
 
@@ -47,11 +52,13 @@ class Service:
         self._stopping = False
         with file.blame("tls"):
             self._certificates = Certificates(config.tls) if config.tls else None
-        self._fleet = build_fleet(file, secrets, connect(file, secrets), dry_run=dry_run)
-        routes = {
+        parts = assemble(file, secrets, dry_run=dry_run)
+        self._fleet, self._steward = parts.fleet, parts.steward
+        routes: dict[str, Callable[[], Reply]] = {
             "/healthz": lambda: Reply(b"ok\n"),
             "/readyz": self._readiness,
             "/metrics": self._metrics,
+            **{route: partial(self._report, route) for route in REPORTS},
         }
         try:
             self.rpc = RpcServer(self._fleet, config.listen, self._certificates)
@@ -82,6 +89,8 @@ class Service:
             tls=bool(self._certificates),
             dry_run=self._fleet.settings.dry_run,
         )
+        if self._steward:
+            self._steward.start()
         self._fleet.start()
 
     def wait(self) -> int:
@@ -100,6 +109,8 @@ class Service:
 
     def _stop(self) -> int:
         log.info("stopping once open writes have finished")
+        if self._steward:
+            self._steward.stop()
         timeout = self._file.config.shutdown_timeout
         deadline = time.monotonic() + timeout
         # Only brief waits for calls, as a health watch would stay open to the end.
@@ -129,9 +140,18 @@ class Service:
     def _readiness(self) -> Reply:
         if self._stopping:
             return Reply(b"stopping\n", 503)
-        if not self._fleet.ready.is_set():
-            return Reply(f"waiting for: {', '.join(self._fleet.waiting_for())}\n".encode(), 503)
+        try:
+            self._fleet.require_ready()
+        except Refusal as refusal:
+            return Reply(f"{refusal}\n".encode(), 503)
         return Reply(b"ok\n")
+
+    def _report(self, route: str) -> Reply:
+        try:
+            body = json.dumps(REPORTS[route](self._fleet))
+        except Refusal as refusal:
+            return Reply(f"{refusal}\n".encode(), 503)
+        return Reply(body.encode(), content_type="application/json")
 
     def _metrics(self) -> Reply:
         body = generate_latest(self._fleet.metrics.registry)

@@ -1,31 +1,28 @@
 """Builds the fleet from a configuration."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from scalebridge.backend import Backend, Clock, Context, Kubernetes, SettingsError
+from scalebridge.backend import Backend, Clock, Context, SettingsError
 from scalebridge.cli.config import BackendConfig, ConfigFile
 from scalebridge.fleet.fleet import Fleet, FleetSettings
 from scalebridge.fleet.secrets import Secrets
+from scalebridge.fleet.steward import Steward
 
 if TYPE_CHECKING:
-    from scalebridge.cluster.client import KubernetesClient
+    from scalebridge.cluster.live import LiveCluster
 
 
-def connect(file: ConfigFile, secrets: Secrets) -> "KubernetesClient | None":
-    if file.config.kubernetes is None:
-        return None
-    from scalebridge.cluster.client import KubernetesClient
-
-    with file.blame("kubernetes"):
-        client = KubernetesClient(file.config.kubernetes)
-    for secret in client.secrets:
-        secrets.add(secret)
-    return client
+@dataclass(frozen=True, slots=True)
+class Parts:
+    fleet: Fleet
+    cluster: "LiveCluster | None"
+    steward: Steward | None
 
 
-def build_fleet(
-    file: ConfigFile, secrets: Secrets, kubernetes: Kubernetes | None, *, dry_run: bool
-) -> Fleet:
+def assemble(file: ConfigFile, secrets: Secrets, *, dry_run: bool) -> Parts:
+    """Nothing is started, and nothing is called yet."""
+    cluster = _connect(file, secrets)
     for secret in file.secrets():
         secrets.add(secret)
     clock, config = Clock(), file.config
@@ -35,7 +32,8 @@ def build_fleet(
             name=entry.name,
             prefix=entry.prefix,
             clock=clock,
-            kubernetes=kubernetes,
+            kubernetes=cluster.client if cluster else None,
+            read_only=dry_run,
             hide=secrets.add,
         )
         with file.blame("backends", index):
@@ -47,7 +45,24 @@ def build_fleet(
         pod_prices=config.pod_prices,
         dry_run=dry_run,
     )
-    return Fleet(backends, settings, clock=clock, secrets=secrets)
+    fleet = Fleet(backends, settings, clock=clock, secrets=secrets, cluster=cluster)
+    if cluster is None:
+        return Parts(fleet, None, None)
+    fleet.metrics.registry.register(cluster)
+    return Parts(fleet, cluster, Steward(fleet, cluster, clock))
+
+
+def _connect(file: ConfigFile, secrets: Secrets) -> "LiveCluster | None":
+    if file.config.kubernetes is None:
+        return None
+    from scalebridge.cluster.client import KubernetesClient
+    from scalebridge.cluster.live import LiveCluster
+
+    with file.blame("kubernetes"):
+        client = KubernetesClient(file.config.kubernetes)
+    for secret in client.secrets:
+        secrets.add(secret)
+    return LiveCluster(client)
 
 
 def _construct(entry: BackendConfig, context: Context, secrets: Secrets) -> Backend[Any]:

@@ -1,5 +1,6 @@
 """The connection to the API server. lightkube supplies kubeconfig and authentication."""
 
+import json
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from scalebridge.backend import KubernetesError, SettingsError
 from scalebridge.cluster.settings import KubernetesSettings
 
 _TIMEOUT = 10
+_WATCH_SECONDS = 60
 # Parsing holds the GIL, so small pages with a pause between them keep calls quick.
 _PAGE_SIZE = 100
 _PAGE_PAUSE = 0.005
@@ -71,6 +73,26 @@ class KubernetesClient:
             query["continue"] = token
             time.sleep(_PAGE_PAUSE)
         raise KubernetesError(f"GET {path}: the list has no end")
+
+    def watch(self, path: str, params: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+        """Yield events until the server ends the watch."""
+        query = {"watch": "true", "timeoutSeconds": str(_WATCH_SECONDS), **params}
+        # A server that has gone silent is told from a quiet one by its missing that end.
+        timeout = httpx.Timeout(_TIMEOUT, read=_WATCH_SECONDS + _TIMEOUT)
+        try:
+            with self._http.stream("GET", path, params=query, timeout=timeout) as response:
+                if not response.is_success:
+                    response.read()
+                    raise _failure(f"watch {path}", response)
+                # Not iter_lines, which also splits at separators that JSON allows in strings.
+                rest = b""
+                for chunk in response.iter_bytes():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    yield from map(json.loads, lines)
+        except KubernetesError:
+            raise
+        except Exception as error:
+            raise KubernetesError(f"watch {path}: {type(error).__name__}: {error}") from None
 
     def list(self, path: str, params: Mapping[str, str] | None = None) -> Iterator[dict[str, Any]]:
         for page in self.pages(path, params):

@@ -96,10 +96,13 @@ def admit_removal(
             if is_stand_in(node):
                 stand_ins.add(key)
 
-        machines = {k: m for k, m in roster.live(machines).items() if k not in state.view.doomed}
-        if machines.keys() - stand_ins:
+        # A repeat of a removal that may yet be refused needs an answer of its own.
+        removals = [write for write in state.writes if isinstance(write, Removal)]
+        promised = {key for write in removals if not write.ticket.open for key in write.machines}
+        machines = {k: m for k, m in roster.live(machines).items() if k not in promised}
+        if (new := machines.keys() - state.view.doomed) - stand_ins:
             wanted = {entry.id for entry in state.view.placeholders}.intersection(placeholders)
-            check_minimum(state, state.view.target - len(wanted), len(machines))
+            check_minimum(state, state.view.target - len(wanted), len(new))
         if not (machines or unlisted):
             _cancel(state, placeholders)
             return Admitted()
@@ -111,6 +114,8 @@ def admit_removal(
             machines=machines,
             unlisted=unlisted,
             stand_ins=stand_ins,
+            nodeless={key for key in stand_ins if key not in roster.node_ids},
+            named_at=state.clock.now(),
         )
         state.writes.append(write)
         state.publish()

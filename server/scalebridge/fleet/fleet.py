@@ -1,5 +1,6 @@
 """Every group of every backend, behind the questions that the autoscaler asks."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,16 +12,22 @@ from scalebridge.backend import Backend, Clock, Group, NodeRef
 from scalebridge.backend.context import Once
 from scalebridge.fleet.admission import Admitted, admit_cancellation, admit_growth, admit_removal
 from scalebridge.fleet.directory import Directory, is_stand_in
+from scalebridge.fleet.doctor.policies import check_policies
 from scalebridge.fleet.gateway import Gateway
 from scalebridge.fleet.gauges import Gauges
 from scalebridge.fleet.gpu_label import choose_gpu_label, gpu_label_value
+from scalebridge.fleet.holds import Holds
+from scalebridge.fleet.learner import Learner
 from scalebridge.fleet.metrics import Metrics
+from scalebridge.fleet.nodes import Cluster
 from scalebridge.fleet.policy import Policy, policy_for
 from scalebridge.fleet.poller import Poller
 from scalebridge.fleet.prices import PodPrices, PodRequests, hourly_pod_price
+from scalebridge.fleet.profile import Profile
 from scalebridge.fleet.readings import Moment
-from scalebridge.fleet.refusal import Code, Refusal
+from scalebridge.fleet.refusal import Code, Refusal, explain
 from scalebridge.fleet.secrets import Secrets
+from scalebridge.fleet.slots import group_of_placeholder
 from scalebridge.fleet.state import GroupState
 from scalebridge.fleet.template import SIMULATED_PREFIX, Template, make_template
 from scalebridge.fleet.view import Entry, GroupView
@@ -29,6 +36,7 @@ from scalebridge.fleet.writes import Removal
 log = structlog.get_logger()
 
 START_PATIENCE = 60.0
+_GROUP_PATIENCE = 10.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,6 +58,7 @@ class Fleet:
         *,
         clock: Clock,
         secrets: Secrets | None = None,
+        cluster: Cluster | None = None,
     ) -> None:
         self.settings = settings
         self.metrics = Metrics()
@@ -62,15 +71,22 @@ class Fleet:
             )
             for gateway in gateways
         }
-        self.metrics.registry.register(Gauges(self.directory, self.pollers))
+        self.cluster = cluster
+        self.holds = Holds(self.metrics, clock, timer_only=cluster is None or settings.dry_run)
+        self.learner = Learner(self.directory, cluster, clock) if cluster else None
+        self.metrics.registry.register(Gauges(self.directory, self.pollers, self.holds))
+        self.called_at = -math.inf
+        """When an autoscaler was last at work here, on the monotonic clock."""
+
         self.ready = threading.Event()
         self.on_ready: Callable[[], None] = lambda: None
         self.fatal = ""
         """Why the service must not start, if the first polls found a reason."""
 
         self._clock = clock
-        self._started_at = clock.monotonic()
+        self._patient_until = clock.monotonic() + START_PATIENCE
         self._gpu_label = ""
+        self._advised: list[Profile] = []
         self._review_lock = threading.Lock()
         self._warned = Once()
         self._stopped = threading.Event()
@@ -90,22 +106,32 @@ class Fleet:
             poller.stop()
         return unfinished
 
+    def stop_waiting(self) -> None:
+        """Become ready now with the backends that have answered, if any has."""
+        self._patient_until = -math.inf
+        self._review()
+
     def tick(self) -> None:
         """Apply timeouts, which must fire even while a backend hangs."""
         for state in self.directory.groups.values():
             if state.writes:
                 with state.lock:
                     state.expire()
-        if not self.ready.is_set():
+        self.holds.forget_departed()
+        if self.ready.is_set():
+            self._advise()
+        else:
             self._review()
 
     def refresh(self) -> None:
-        self._require_ready()
+        self.require_ready()
+        self.called_at = self._clock.monotonic()
+        self.holds.refreshes += 1
         for poller in self.pollers.values():
             poller.nudge()
 
     def groups(self) -> list[GroupView]:
-        self._require_ready()
+        self.require_ready()
         return [state.view for state in self.directory.groups.values()]
 
     def group(self, group_id: str) -> GroupView:
@@ -116,7 +142,12 @@ class Fleet:
             return state
         if not group_id:
             raise Refusal(Code.INVALID_ARGUMENT, "the request names no group")
-        self._require_ready()
+        self.require_ready()
+        for poller in self.pollers.values():
+            for name, error in poller.unreadable.items():
+                if poller.gateway.prefix + name == group_id:
+                    message = f"group {group_id} cannot be read: {explain(error)}"
+                    raise Refusal(Code.UNAVAILABLE, message)
         raise Refusal(Code.NOT_FOUND, f"there is no group {group_id[:300]!r}")
 
     def instances(self, group_id: str) -> Iterator[Entry]:
@@ -124,18 +155,21 @@ class Fleet:
         return state.view.entries(state.roster.node_ids)
 
     def group_for_node(self, node: NodeRef) -> GroupView | None:
-        if found := self.directory.find_machine(node):
-            state, key = found
-            if not (is_stand_in(node) or node.name.startswith(SIMULATED_PREFIX)):
-                state.roster.node_ids[key] = node.provider_id
+        self.called_at = self._clock.monotonic()
+        # Until then the GPU label is not settled, and a warming node could not be told.
+        self.require_ready()
+        state, key = self.directory.find_machine(node) or (self.directory.infer(node), None)
+        if state is None:
+            return None
+        made_up = is_stand_in(node) or node.name.startswith(SIMULATED_PREFIX)
+        if made_up or group_of_placeholder(node.provider_id):
             return state.view
-        if inferred := self.directory.infer(node):
-            return inferred.view
-        self._require_ready()
-        return None
+        if key:
+            state.roster.node_ids[key] = node.provider_id
+        return None if self.holds.keeps(state, key, node, self._gpu_label) else state.view
 
     def gpu_label(self) -> str:
-        self._require_ready()
+        self.require_ready()
         return self._gpu_label
 
     def gpu_types(self) -> set[str]:
@@ -152,7 +186,7 @@ class Fleet:
     def hourly_node_price(self, node: NodeRef) -> float:
         state = self.directory.resolve(node)
         if state is None:
-            self._require_ready()
+            self.require_ready()
             raise Refusal(Code.NOT_FOUND, f"node {node.name[:300]!r} is in no group")
         if price := state.view.profile.machine.hourly_price:
             return price
@@ -190,15 +224,15 @@ class Fleet:
         if self.settings.dry_run:
             raise Refusal(Code.FAILED_PRECONDITION, "writes are refused, as --dry-run is set")
         # Until every backend has answered, the id might turn out to be another cloud's too.
-        self._require_ready()
+        self.require_ready()
         return state
 
     def _outage(self, state: GroupState) -> Refusal | None:
         return self.pollers[state.gateway.name].outage(state)
 
-    def _require_ready(self) -> None:
+    def require_ready(self) -> None:
         if not self.ready.is_set():
-            waiting = ", ".join(self.waiting_for())
+            waiting = ", ".join(self.waiting_for()) or "groups to be read and described"
             raise Refusal(Code.UNAVAILABLE, self.fatal or f"starting; waiting for: {waiting}")
 
     def _new_state(self, group: Group, began: Moment, gateway: Gateway) -> GroupState:
@@ -215,9 +249,14 @@ class Fleet:
                     self.fatal = problem
                 elif self._warned.is_new(problem):
                     log.error(f"{problem}; the group found later is not served")
-            patient = self._clock.monotonic() - self._started_at < START_PATIENCE
+            left, pollers = self._patient_until - self._clock.monotonic(), self.pollers.values()
             # A partial list of groups makes the autoscaler forget its open scale-ups.
-            if waiting and (patient or len(waiting) == len(self.pollers)):
+            if len(waiting) == len(pollers):
+                return
+            if left > 0 and (waiting or any(poller.is_describing() for poller in pollers)):
+                return
+            # Only briefly for one group, which must not keep all the others from scaling.
+            if left > START_PATIENCE - _GROUP_PATIENCE and any(p.expects_more() for p in pollers):
                 return
             if not (self.ready.is_set() or self.fatal):
                 self._open(waiting)
@@ -228,6 +267,8 @@ class Fleet:
             [poller.gateway.backend.gpu_label for poller in self.pollers.values()],
             [state.view.profile for state in states],
         )
+        if self.learner:
+            self.learner.apply()
         self.on_ready()
         self.ready.set()
         log.info("ready", groups=len(states), gpu_label=self._gpu_label)
@@ -236,6 +277,15 @@ class Fleet:
         for policy in self.settings.policies:
             if not any(policy.matches(state.id) for state in states):
                 log.warning(f"policy {policy.match!r} matches no group; ids include the prefix")
+
+    def _advise(self) -> None:
+        views = self.groups()
+        profiles = [view.profile for view in views]
+        if profiles != self._advised:
+            self._advised = profiles
+            for finding in check_policies(views, self._gpu_label, self.cluster is not None):
+                if self._warned.is_new(text := str(finding)):
+                    log.warning(text)
 
     def _keep_time(self) -> None:
         while not self._stopped.wait(0.5):

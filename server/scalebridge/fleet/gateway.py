@@ -1,6 +1,7 @@
 """The one place where a backend is called: it counts, checks answers, and tames errors."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import structlog
@@ -9,6 +10,7 @@ from scalebridge import backend as api
 from scalebridge.backend import (
     Backend,
     BackendError,
+    Failure,
     Group,
     Instance,
     Machine,
@@ -47,7 +49,7 @@ class Gateway:
         self.backend = backend
         self.name = backend.context.name
         self.prefix = backend.context.prefix
-        self.scrub = secrets.scrub
+        self._secrets = secrets
         self._metrics = metrics
         self._once = Once()
 
@@ -85,9 +87,11 @@ class Gateway:
         return self._call("read", read, Unavailable)
 
     def describe(self, group: Group) -> Machine:
-        return self._call(
-            "describe", lambda: _expect(Machine, self.backend.describe(group)), Unavailable
-        )
+        def describe() -> Machine:
+            machine = _expect(Machine, self.backend.describe(group))
+            return replace(machine, problem=self._clean(machine.problem))
+
+        return self._call("describe", describe, Unavailable)
 
     def grow(self, group: Group, count: int, request_id: str) -> None:
         self._call("grow", lambda: self.backend.grow(group, count, request_id), OutcomeUnknown)
@@ -121,7 +125,21 @@ class Gateway:
             raise Unavailable(f"{group.unfilled} unfilled machines is more than can be listed")
         if len({self.key(_expect(Instance, i)) for i in group.instances}) < len(group.instances):
             raise Unavailable("a machine is listed twice")
-        return group
+        instances = tuple(
+            replace(each, failure=self._clean_failure(each.failure)) if each.failure else each
+            for each in group.instances
+        )
+        failure = group.failure and self._clean_failure(group.failure)
+        return replace(group, instances=instances, failure=failure)
+
+    def _clean(self, text: str) -> str:
+        """Without secrets, and encodable: a lone surrogate would break the reply."""
+        return self._secrets.scrub(text)[:1000].encode(errors="replace").decode()
+
+    def _clean_failure(self, failure: Failure) -> Failure:
+        return replace(
+            failure, code=self._clean(failure.code), message=self._clean(failure.message)
+        )
 
     def _unreadable(self, name: str, error: BackendError) -> UnreadableGroup:
         self._note("list", _expect(BackendError, error))
@@ -136,7 +154,9 @@ class Gateway:
             if isinstance(error, tuple(_KINDS)):
                 raise self._note(operation, error) from None
             raise self._note(operation, fallback(str(error), code=error.code)) from None
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # even a SystemExit must not take our thread
+            if isinstance(error, KeyboardInterrupt):
+                raise
             self._report_bug(operation, error)
             message = f"backend {self.name} raised {type(error).__name__}: {error}"
             raise self._note(operation, fallback(message)) from None
@@ -144,7 +164,7 @@ class Gateway:
     def _note(self, operation: str, error: BackendError) -> BackendError:
         kind = next((name for cls, name in _KINDS.items() if isinstance(error, cls)), "other")
         self._metrics.cloud_errors.labels(self.name, operation, kind).inc()
-        error.args = (self.scrub(str(error))[:1000],)
+        error.args, error.code = (self._clean(str(error)),), self._clean(error.code)
         return error
 
     def _report_bug(self, operation: str, error: BaseException) -> None:

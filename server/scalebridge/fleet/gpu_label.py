@@ -18,8 +18,10 @@ def needs_own_label(profile: Profile) -> str:
     """Why this group's nodes must not register with the key, or empty."""
     if profile.machine.dra_driver:
         return "its devices come through DRA"
-    if others := sorted(profile.devices.keys() - {NVIDIA_GPU}):
+    if others := sorted(profile.required.keys() - {NVIDIA_GPU}):
         return f"it has {', '.join(others)}"
+    if profile.policy.warmup.settle:
+        return "it has a settle time"
     return ""
 
 

@@ -2,11 +2,22 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from scalebridge.backend import Count, Duration, Labels, Price, Resources, Settings, Taint, Taints
+from scalebridge.backend import (
+    Count,
+    Duration,
+    Labels,
+    Price,
+    Resources,
+    Settings,
+    Taint,
+    Taints,
+    is_device,
+)
+from scalebridge.backend.settings import LabelValue
 
 S = TypeVar("S", bound=Settings)
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -22,6 +33,31 @@ class OptionsPolicy(Settings):
     ignore_daemonsets_utilization: bool | None = None
 
 
+class WarmupPolicy(Settings):
+    enabled: bool = True
+    settle: Duration = 0
+    timeout: Annotated[Duration, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.timeout is not None and self.settle >= self.timeout:
+            raise ValueError("settle must be shorter than timeout; raise timeout")
+        return self
+
+
+class DraPolicy(Settings):
+    driver: Annotated[str, Field(pattern=r"^[-a-zA-Z0-9.]{0,63}$")] | None = None
+    device_classes: tuple[str, ...] = ()
+    start_from_zero: bool = False
+    start_after: Duration = 120.0
+
+
+def _only_devices(resources: dict[str, Any]) -> dict[str, Any]:
+    if others := [name for name in resources if not is_device(name)]:
+        raise ValueError(f"{others[0]} is not a device; put it under `resources`")
+    return resources
+
+
 class Policy(Settings):
     match: Annotated[str, Field(min_length=1)]
     min: Count | None = None
@@ -33,6 +69,12 @@ class Policy(Settings):
     hourly_price: Price | None = None
     options: OptionsPolicy = OptionsPolicy()
     force_options: bool = False
+    devices: Annotated[Resources, AfterValidator(_only_devices)] | None = None
+    time_slices: Annotated[int, Field(ge=1, le=10_000)] = 1
+    dra: DraPolicy = DraPolicy()
+    warmup: WarmupPolicy = WarmupPolicy()
+    balance: Annotated[LabelValue, Field(min_length=1)] | None = None
+    learn: bool = True
 
     @model_validator(mode="after")
     def _check_bounds(self) -> Self:
@@ -64,7 +106,7 @@ def _overlay(under: S, over: S) -> S:
         old, new = getattr(under, name), getattr(over, name)
         if name == "taints":
             new = merge_taints(old, new)
-        elif isinstance(new, dict):
+        elif isinstance(new, dict) and name != "devices":
             new = old | new
         elif isinstance(old, Settings):
             new = _overlay(old, new)

@@ -8,7 +8,16 @@ from dataclasses import dataclass
 
 import structlog
 
-from scalebridge.backend import BackendError, Group, Machine, NotFound, Throttled, UnreadableGroup
+from scalebridge.backend import (
+    BackendError,
+    Group,
+    Machine,
+    NotFound,
+    Throttled,
+    Unavailable,
+    UnreadableGroup,
+)
+from scalebridge.backend.context import Relay
 from scalebridge.fleet.directory import Directory, DuplicateGroup
 from scalebridge.fleet.gateway import Gateway
 from scalebridge.fleet.readings import Moment
@@ -29,6 +38,7 @@ class Tracked:
     description: Future[None] | None = None
     described_at: float = -math.inf
     revision: str = ""
+    misses: int = 0
 
 
 class Poller:
@@ -44,13 +54,17 @@ class Poller:
         self.tracked: dict[str, Tracked] = {}
         self.polled_at: float | None = None
         self.duplicates: list[str] = []
+        self.unreadable: dict[str, BackendError] = {}
+        self._first_descriptions: list[Future[None]] = []
+        self._unreadable_polls = 0
         self._directory = directory
         self._interval = interval
         self._new_state = new_state
         self._on_poll = on_poll
         self._context = gateway.backend.context
         self._clock = self._context.clock
-        self._context.refresh = self._refresh
+        if isinstance(self._context.refresh, Relay):
+            self._context.refresh.target = self._refresh
         self._error: BackendError | None = None
         self._failures = 0
         self._polling_since: float | None = None
@@ -77,6 +91,17 @@ class Poller:
 
     def age(self) -> float:
         return math.inf if self.polled_at is None else self._clock.monotonic() - self.polled_at
+
+    def is_describing(self) -> bool:
+        """Whether a group still lacks its first description."""
+        return not all(future.done() for future in self._first_descriptions)
+
+    def expects_more(self) -> bool:
+        """Whether a group that has never been read may well be read in a moment."""
+        return any(
+            name not in self.tracked and isinstance(error, Unavailable | Throttled)
+            for name, error in self.unreadable.items()
+        )
 
     def problem(self) -> str:
         """Why the backend is known to be failing, or empty."""
@@ -133,10 +158,18 @@ class Poller:
                 tracked = new[group.name] = Tracked(state, Writer(state, self._wanted.set))
             self._describe(tracked, group)
 
-        for name in self.tracked.keys() - {group.name for group in listing}:
-            self._retire(name)
+        self.unreadable = {g.name: g.error for g in listing if isinstance(g, UnreadableGroup)}
+        self._unreadable_polls = self._unreadable_polls + 1 if self.unreadable else 0
+        listed = {group.name for group in listing}
+        for name, tracked in self.tracked.items():
+            tracked.misses = 0 if name in listed else tracked.misses + 1
+            # Discovery by tag can miss a group for a moment, and its open writes would go with it.
+            if tracked.misses >= (3 if tracked.state.view.busy else 1):
+                self._retire(name)
         # Listed before it is described, a group would be offered with an empty template.
-        wait([t.description for t in new.values() if t.description], _FIRST_DESCRIPTION_WAIT)
+        first = [tracked.description for tracked in new.values() if tracked.description]
+        wait(first, _FIRST_DESCRIPTION_WAIT)
+        self._first_descriptions = [f for f in self._first_descriptions + first if not f.done()]
         self.duplicates = [problem for name in new if (problem := self._admit(name, new[name]))]
         self.polled_at = began.time
 
@@ -191,21 +224,21 @@ class Poller:
             self._wanted.clear()
             try:
                 self.poll()
+                if self._error:
+                    self._stopped.wait(self._back_off(self._error, self._failures))
+                else:
+                    self._wanted.wait(self.pause())
             except Exception:
                 log.exception("internal error while polling", backend=self.gateway.name)
-            if self._error:
-                self._stopped.wait(self._back_off(self._error))
-            else:
-                self._wanted.wait(self._pause())
+                self._stopped.wait(self._interval)
 
-    def _pause(self) -> float:
-        if any(t.state.view.busy or t.state.unreadable for t in self.tracked.values()):
-            return min(self._interval, self.gateway.backend.busy_poll_interval)
-        return self._interval
+    def pause(self) -> float:
+        pauses = [self._back_off(e, self._unreadable_polls) for e in self.unreadable.values()]
+        if any(t.state.view.busy and not t.state.unreadable for t in self.tracked.values()):
+            pauses.append(self.gateway.backend.busy_poll_interval)
+        return min([self._interval, *pauses])
 
-    def _back_off(self, error: BackendError) -> float:
+    def _back_off(self, error: BackendError, failures: int) -> float:
         """Short at first, as writes are refused until a poll succeeds."""
-        pause = min(0.5 * 2.0 ** min(self._failures, 10), self._interval)
-        if isinstance(error, Throttled) and error.retry_after:
-            return min(max(pause, error.retry_after), 3600)
-        return pause
+        pause = min(0.5 * 2.0 ** min(failures, 20), self._interval)
+        return max(pause, error.retry_after or 0) if isinstance(error, Throttled) else pause

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from pydantic import field_validator
+
 from scalebridge.backend import Price, Settings, is_device
 
 Amounts = Mapping[str, float]
@@ -16,6 +18,13 @@ class PodPrices(Settings):
     memory_gib: Price = 0.004
     device: Price = 1.0
     devices: dict[str, Price] = {}
+
+    @field_validator("devices")
+    @classmethod
+    def _check_names(cls, devices: dict[str, float]) -> dict[str, float]:
+        if others := [name for name in devices if not is_device(name)]:
+            raise ValueError(f"{others[0]!r} is not a device; write it like nvidia.com/gpu")
+        return devices
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,32 +1,57 @@
-"""What a group is, once policy has been laid over what its cloud reports."""
+"""What a group is: what its cloud reports, corrected by its nodes, with policy over both."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from scalebridge.backend import Group, Machine, Options, is_device
+from scalebridge.fleet.lesson import Lesson
 from scalebridge.fleet.policy import Policy, merge_taints
 
 NVIDIA_GPU = "nvidia.com/gpu"
 
+Amounts = Mapping[str, Decimal]
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class Profile:
     min_size: int
     max_size: int
-    machine: Machine
     options: Options
     policy: Policy
 
-    devices: dict[str, Decimal]
-    """The extended resources that its nodes end up with."""
+    described: Machine
+    """As the backend gave it."""
+
+    machine: Machine
+    capacity: Amounts
+    allocatable: Amounts
+    learned: bool
+
+    required: Amounts
+    """The devices that the backend or a policy declares. A node without them is broken."""
+
+    devices: Amounts
+    """Those, and the devices that earlier nodes turned out to have."""
+
+    warms_up: bool
+    """Whether its new nodes are held."""
 
     problem: str
     """Why no usable template can be made, or empty."""
 
     warnings: tuple[str, ...]
 
+    @property
+    def device_classes(self) -> tuple[str, ...]:
+        """Drivers conventionally name their device class after themselves."""
+        driver = self.machine.dra_driver
+        return (self.policy.dra.device_classes or (driver,)) if driver else ()
 
-def make_profile(group_id: str, group: Group, described: Machine, policy: Policy) -> Profile:
+
+def make_profile(
+    group_id: str, group: Group, described: Machine, lesson: Lesson | None, policy: Policy
+) -> Profile:
     warnings = []
     min_size = group.min_size if policy.min is None else policy.min
     max_size = group.max_size if policy.max is None else policy.max
@@ -35,14 +60,10 @@ def make_profile(group_id: str, group: Group, described: Machine, policy: Policy
         warnings.append(f"min {min_size} is above max {max_size}, so min is taken as {max_size}")
         min_size = max_size
 
-    machine = replace(
-        described,
-        resources={**described.resources, **policy.resources},
-        reserved={**described.reserved, **policy.reserved},
-        labels={**described.labels, **policy.labels},
-        taints=merge_taints(described.taints, policy.taints),
-        hourly_price=policy.hourly_price or described.hourly_price,
-    )
+    declared = _under_policy(described, described, policy)
+    machine = declared
+    if lesson := lesson if lesson and policy.learn and lesson.fits(described) else None:
+        machine = _under_policy(lesson.correct(described), described, policy)
     capacity, allocatable = machine.capacity(), machine.allocatable()
 
     problem = ""
@@ -57,13 +78,50 @@ def make_profile(group_id: str, group: Group, described: Machine, policy: Policy
     if problem or machine.problem:
         warnings.append(problem or machine.problem)
 
+    devices = devices_in(allocatable)
     return Profile(
         min_size=min_size,
         max_size=max_size,
-        machine=machine,
         options=replace(group.options, **policy.options.model_dump(exclude_none=True)),
         policy=policy,
-        devices={name: count for name, count in allocatable.items() if count and is_device(name)},
+        described=described,
+        machine=machine,
+        capacity=capacity,
+        allocatable=allocatable,
+        learned=lesson is not None,
+        required=devices_in(declared.allocatable()),
+        devices=devices,
+        warms_up=policy.warmup.enabled
+        and bool(devices or machine.dra_driver or policy.warmup.settle),
         problem=problem,
         warnings=tuple(warnings),
+    )
+
+
+def devices_in(amounts: Amounts) -> dict[str, Decimal]:
+    return {name: count for name, count in amounts.items() if count and is_device(name)}
+
+
+def _under_policy(machine: Machine, described: Machine, policy: Policy) -> Machine:
+    resources = machine.capacity()
+    # Start from the cloud's own count, as a learned one has been sliced already.
+    physical = devices_in(described.capacity())
+    if policy.dra.driver:
+        # The same hardware is offered through claims instead.
+        resources = {name: n for name, n in resources.items() if name not in physical}
+        physical = {}
+    if policy.devices is not None:
+        resources = {name: n for name, n in resources.items() if not is_device(name)}
+        physical = policy.devices
+    if policy.devices is not None or policy.time_slices > 1:
+        resources |= {name: count * policy.time_slices for name, count in physical.items()}
+    resources |= policy.resources
+    return replace(
+        machine,
+        resources={name: n for name, n in resources.items() if n or not is_device(name)},
+        reserved={**machine.reserved, **policy.reserved},
+        labels={**machine.labels, **policy.labels},
+        taints=merge_taints(machine.taints, policy.taints),
+        hourly_price=policy.hourly_price or machine.hourly_price,
+        dra_driver=machine.dra_driver if policy.dra.driver is None else policy.dra.driver,
     )

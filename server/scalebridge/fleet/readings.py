@@ -50,9 +50,10 @@ def same_machine(named: Instance, found: Instance) -> bool:
 
 
 def growth_since(base: Group, group: Group) -> int:
-    """How far the target has risen, not counting machines lost meanwhile (a Spot eviction)."""
+    """The most that may have been added: a machine lost meanwhile can hide a rise."""
     return group.target + len(live(base) - live(group)) - base.target
 
 
-def failed_since(base: Group, group: Group) -> bool:
-    return group.failure not in (None, base.failure)
+def shows_growth(base: Group, count: int, group: Group) -> bool:
+    """Whether the cloud has certainly taken the order, if only to fail it."""
+    return group.target >= base.target + count or group.failure not in (None, base.failure)

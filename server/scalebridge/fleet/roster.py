@@ -14,11 +14,13 @@ class Roster:
         # Machines known to be nodes, with their Node's spelling of the provider id. Reads add to
         # it without the lock, so it is edited in place.
         self.node_ids: dict[str, str] = {}
+        # Unknown for a machine that was there at the start and has no creation time.
+        self.ordered_at: dict[str, float] = {}
         # Tells a repeated delete from the delete of a stranger.
         self.departed: dict[str, None] = {}
 
-    def update(self, group: Group) -> list[str]:
-        """Adopt a read, and return the keys of the machines that arrived with it."""
+    def update(self, group: Group, now: float | None) -> list[str]:
+        """Adopt a read (`now` is None for the first), and return the keys of new machines."""
         machines = {self._key(instance): instance for instance in group.instances}
         new = {key: None for key, instance in machines.items() if not self.find(key, instance)}
         for key in list(self.node_ids):
@@ -27,6 +29,11 @@ class Roster:
         self.departed.update(dict.fromkeys(self.machines.keys() - machines.keys()))
         while len(self.departed) > _DEPARTED_KEPT:
             del self.departed[next(iter(self.departed))]
+        self.ordered_at = {
+            key: at
+            for key, machine in machines.items()
+            if (at := (machine.created_at or now) if key in new else self.ordered_at.get(key))
+        }
         self.machines = machines
         return [key for key in new if machines[key].state is not InstanceState.DELETING]
 

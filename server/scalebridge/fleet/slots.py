@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from scalebridge.backend import Failure
+from scalebridge.backend import Clock, Failure
 
 # Keeps a group's instance list under the 4 MiB that the autoscaler accepts.
 MOST_UNFILLED = 20_000
@@ -36,6 +36,7 @@ class Stage(Enum):
 class Slot:
     id: str
     stage: Stage
+    ordered_at: float
     failure: Failure | None = None
     cancelled: bool = False
 
@@ -43,7 +44,8 @@ class Slot:
 class Slots:
     """One group's placeholders, oldest first."""
 
-    def __init__(self, group_id: str) -> None:
+    def __init__(self, group_id: str, clock: Clock) -> None:
+        self._clock = clock
         self._prefix = f"{_SCHEME}{group_id}{_MARK}"
         self._slots: dict[str, Slot] = {}
 
@@ -51,7 +53,8 @@ class Slots:
         return iter(self._slots.values())
 
     def add(self, count: int, stage: Stage) -> list[Slot]:
-        added = [Slot(self._prefix + uuid.uuid4().hex[-15:], stage) for _ in range(count)]
+        now = self._clock.now()
+        added = [Slot(self._prefix + uuid.uuid4().hex[-15:], stage, now) for _ in range(count)]
         self._slots.update((slot.id, slot) for slot in added)
         return added
 
@@ -77,17 +80,18 @@ class Slots:
                 slot.cancelled = True
         self._sweep()
 
-    def reconcile(self, unfilled: int, arrived: int, failure: Failure | None) -> None:
-        """Match the ordered slots to a read in which `arrived` machines are new."""
+    def reconcile(self, unfilled: int, arrived: int, failure: Failure | None) -> list[Slot]:
+        """Match the slots to a read in which `arrived` machines are new; return those filled."""
         wanted = [slot for slot in self.wanted() if slot.stage is Stage.ORDERED]
         cancelled = self.to_withdraw()
         surplus = len(wanted) + len(cancelled) - unfilled
+        filled: list[Slot] = []
         if surplus > 0:
             # A new machine fills the oldest wanted slot. Any further drop is our own
             # cancellation taking effect, or else the cloud giving up.
-            filled = min(arrived, surplus)
-            self.drop((wanted + cancelled)[:filled])
-            lost = [s for s in cancelled + wanted if s.id in self._slots][: surplus - filled]
+            filled = (wanted + cancelled)[: min(arrived, surplus)]
+            self.drop(filled)
+            lost = [s for s in cancelled + wanted if s.id in self._slots][: surplus - len(filled)]
             if failure:
                 self.move(lost, Stage.FAILED, failure)
             else:
@@ -96,6 +100,7 @@ class Slots:
         for slot in self:
             if slot.stage is Stage.ORDERED:
                 slot.failure = failure
+        return filled
 
     def _sweep(self) -> None:
         self.drop(s for s in self if s.cancelled and s.stage in (Stage.QUEUED, Stage.FAILED))

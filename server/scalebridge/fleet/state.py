@@ -14,13 +14,15 @@ from scalebridge.backend import (
     Machine,
     OutOfCapacity,
     Rejected,
+    Unavailable,
 )
 from scalebridge.backend.context import Once
 from scalebridge.fleet.gateway import Gateway
+from scalebridge.fleet.lesson import Lesson
 from scalebridge.fleet.metrics import Metrics
 from scalebridge.fleet.policy import Policy
 from scalebridge.fleet.profile import Profile, make_profile
-from scalebridge.fleet.readings import Expectation, Moment, failed_since, growth_since, live
+from scalebridge.fleet.readings import Expectation, Moment, growth_since, live, shows_growth
 from scalebridge.fleet.refusal import Code, Refusal, explain
 from scalebridge.fleet.roster import Roster
 from scalebridge.fleet.slots import Slots, Stage
@@ -48,11 +50,14 @@ class GroupState:
         self.group = group
         self.read_at = began
         self.roster = Roster(gateway)
-        self.slots = Slots(self.id)
+        self.slots = Slots(self.id, self.clock)
         self.writes: list[Write] = []
         self.listeners: list[Callable[[], None]] = []
 
         self.unreadable: BackendError | None = None
+        self.provision_time = 900.0
+        """How long the autoscaler waits for this group's machines, as its last call implied."""
+
         self.sending = False
         self.throttled_until = -math.inf
         self._expectation: Expectation | None = None
@@ -62,11 +67,14 @@ class GroupState:
         self._metrics = metrics
         self._warned = Once()
         self._described = Machine(resources={}, problem="the cloud has not described it yet")
+        self._lesson: Lesson | None = None
         self._profile = self._make_profile()
         self.view: GroupView
-        self.adopt(group, began)
+        self.adopt(group, began, first=True)
 
-    def adopt(self, group: Group, began: Moment, *, fresh: bool = False) -> bool:
+    def adopt(
+        self, group: Group, began: Moment, *, fresh: bool = False, first: bool = False
+    ) -> bool:
         """Take a read as the truth, unless it may be older than what is known already."""
         self.unreadable = None
         if self.sending or began.order < self._written_at.order:
@@ -80,13 +88,15 @@ class GroupState:
         self.read_at = max(began, self.read_at, key=lambda moment: moment.order)
         if _settings_of(before) != _settings_of(group):
             self._reprofile()
-        arrived = self.roster.update(group)
+        arrived = self.roster.update(group, None if first else self.clock.now())
         for write in list(self.writes):
             if isinstance(write, Growth):
                 self._review_growth(write)
             elif isinstance(write, Removal):
                 self._review_removal(write, fresh)
-        self.slots.reconcile(group.unfilled, len(arrived), group.failure)
+        filled = self.slots.reconcile(group.unfilled, len(arrived), group.failure)
+        for key, slot in zip(arrived, filled, strict=False):
+            self.roster.ordered_at[key] = min(self.roster.ordered_at[key], slot.ordered_at)
         self.publish()
         return True
 
@@ -102,6 +112,12 @@ class GroupState:
             result = Machine(resources={}, problem=explain(result))
         if result != self._described:
             self._described = result
+            self._reprofile()
+            self.publish()
+
+    def learn(self, lesson: Lesson | None) -> None:
+        if lesson != self._lesson:
+            self._lesson = lesson
             self._reprofile()
             self.publish()
 
@@ -176,6 +192,9 @@ class GroupState:
             machines=machines,
             placeholders=placeholders,
             doomed=doomed,
+            last_order=max(
+                (s.ordered_at for s in self.slots.wanted() if not s.failure), default=None
+            ),
             busy=bool(self.writes or placeholders)
             or states.count(InstanceState.RUNNING) < len(states),
         )
@@ -186,9 +205,16 @@ class GroupState:
         """Settle an unknown outcome. Reads that lack it get here only once it has had its time."""
         if write.base is None:
             return
-        if growth_since(write.base, self.group) > 0 or failed_since(write.base, self.group):
+        if shows_growth(write.base, write.sent, self.group):
             self.slots.move(write.slots, Stage.ORDERED)
             self.succeed(write)
+        elif growth_since(write.base, self.group) > 0:
+            # It may have landed, so it must not be sent again; it may not, so say so.
+            risen = max(0, self.group.target - write.base.target)
+            self.slots.move(write.slots[:risen], Stage.ORDERED)
+            write.slots = write.slots[risen:]
+            reason = "the reply to the order was lost, and other changes hide its outcome"
+            self.fail(write, Unavailable(reason, code="OrderUnconfirmed"))
         else:
             write.at_cloud = False
             self.slots.move(write.slots, Stage.QUEUED)
@@ -196,7 +222,14 @@ class GroupState:
     def _review_removal(self, write: Removal, fresh: bool) -> None:
         known = self.roster.machines
         write.machines = {k: m for k, m in write.machines.items() if self.roster.find(k, m)}
-        write.machines |= {key: known[key] for key in write.unlisted if key in known}
+        for key in write.unlisted & known.keys():
+            if (known[key].created_at or 0) <= write.named_at:  # or the id has been reused since
+                write.machines[key] = known[key]
+        if not write.at_cloud:
+            for key in write.nodeless & write.machines.keys() & self.roster.node_ids.keys():
+                del write.machines[key]
+                self._metrics.removals_abandoned.labels(self.id).inc()
+                log.warning("kept a machine that has joined since", group=self.id, machine=key)
         write.unlisted = set() if fresh else write.unlisted - known.keys()
         if self.roster.live(write.machines):
             if write.at_cloud:
@@ -224,7 +257,7 @@ class GroupState:
         return group.target == self.group.target and live(group) == live(self.group)
 
     def _make_profile(self) -> Profile:
-        return make_profile(self.id, self.group, self._described, self._policy)
+        return make_profile(self.id, self.group, self._described, self._lesson, self._policy)
 
     def _reprofile(self) -> None:
         self._profile = self._make_profile()

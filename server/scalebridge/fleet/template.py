@@ -10,6 +10,7 @@ from scalebridge.fleet.gpu_label import gpu_label_value
 from scalebridge.fleet.profile import Profile
 
 SIMULATED_PREFIX = "template-node-for-"
+BALANCE_LABEL = "scalebridge/balance"
 PROBLEM_ANNOTATION = "scalebridge/problem"
 
 
@@ -30,11 +31,13 @@ def make_template(group_id: str, profile: Profile, gpu_label: str | None) -> Tem
     labels = machine.node_labels(name)
     if gpu_label and (value := gpu_label_value(profile)):
         labels.setdefault(gpu_label, value)
-    capacity, allocatable = machine.capacity(), machine.allocatable()
+    if profile.policy.balance:
+        labels[BALANCE_LABEL] = profile.policy.balance
+    capacity, allocatable = profile.capacity, profile.allocatable
     if profile.problem:
         # On many releases an error here ends the loop for every group, so answer with a node
         # that no pod fits.
-        capacity = {"cpu": Decimal(0), "memory": Decimal(0)} | capacity
+        capacity = {"cpu": Decimal(0), "memory": Decimal(0), **capacity}
         allocatable = dict.fromkeys(capacity, Decimal(0))
     return Template(
         name=name,

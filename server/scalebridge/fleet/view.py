@@ -28,6 +28,9 @@ class GroupView:
     doomed: frozenset[str]
     """Keys of machines whose removal is under way."""
 
+    last_order: float | None
+    """When the newest capacity that is still awaited was ordered."""
+
     busy: bool
     """Something is coming or going."""
 

@@ -23,10 +23,9 @@ from scalebridge.fleet.admission import check_maximum, check_minimum
 from scalebridge.fleet.readings import (
     Expectation,
     Moment,
-    failed_since,
-    growth_since,
     identity,
     live,
+    shows_growth,
 )
 from scalebridge.fleet.refusal import Refusal, explain
 from scalebridge.fleet.slots import Stage
@@ -134,6 +133,7 @@ class Writer:
         return self._plan_cancellation(write, read)
 
     def _plan_growth(self, write: Growth, group: Group) -> Send | None:
+        self._merge_into(write, group)
         state, count = self._state, len(write.slots)
         leaving = len(state.slots.to_withdraw()) + len(state.doomed())
         try:
@@ -145,13 +145,28 @@ class Writer:
             self._set_back(write, Conflict("earlier removals have not made room yet"))
             return None
         state.slots.move(write.slots, Stage.SENT)
-        write.at_cloud = True
+        if count != write.sent:
+            write.request_id = str(uuid.uuid4())
+        write.at_cloud, write.sent = True, count
         return Send(
             writes=[write],
             call=lambda: state.gateway.grow(group, count, write.request_id),
-            shown_by=lambda read: growth_since(group, read) >= count or failed_since(group, read),
+            shown_by=lambda read: shows_growth(group, count, read),
             on_accepted=lambda: state.slots.move(write.slots, Stage.ORDERED),
         )
+
+    def _merge_into(self, first: Growth, group: Group) -> None:
+        """On a slow cloud, acknowledged orders sent one by one would expire in the queue."""
+        state = self._state
+        if first.ticket.open or first.base:
+            return
+        for other in self._due():
+            if isinstance(other, Growth) and other is not first and not other.ticket.open:
+                size = group.target + len(first.slots) + len(other.slots)
+                if size <= state.view.profile.max_size:
+                    first.slots += other.slots
+                    first.expires = max(first.expires, other.expires)
+                    state.writes.remove(other)
 
     def _plan_removal(self, first: Removal, group: Group) -> Send | None:
         """The autoscaler deletes in many small calls at once, so send those due together."""
@@ -200,6 +215,8 @@ class Writer:
             send.call()
         except BackendError as raised:
             error = raised
+        except Exception as raised:
+            error = OutcomeUnknown(f"{type(raised).__name__} while writing")
         with state.lock:
             state.sending = False
             now, lag = state.clock.monotonic(), state.gateway.backend.read_lag
@@ -223,7 +240,8 @@ class Writer:
                 else:
                     self._refused(write, error, shared=len(send.writes) > 1)
             state.publish()
-        self._request_poll()
+        if not isinstance(error, Throttled | Conflict | Unavailable):
+            self._request_poll()
 
     def _refused(self, write: Write, error: BackendError, *, shared: bool) -> None:
         state = self._state

@@ -72,6 +72,9 @@ class Growth(Write):
     base: Group | None = None
     """The read behind a send whose outcome is unknown. That send may still land."""
 
+    sent: int = 0
+    """The count that was last sent."""
+
 
 @dataclass(eq=False, kw_only=True)
 class Removal(Write):
@@ -85,6 +88,11 @@ class Removal(Write):
 
     stand_ins: set[str]
     """Keys that the minimum does not bind."""
+
+    nodeless: set[str]
+    """Keys named for having no node. One that gets a node meanwhile has not been drained."""
+
+    named_at: float
 
     alone: bool = False
     """A batch with this in it failed, and it may be the cause."""

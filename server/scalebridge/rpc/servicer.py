@@ -11,6 +11,7 @@ from scalebridge.backend import Options
 from scalebridge.fleet.admission import Admitted
 from scalebridge.fleet.fleet import Fleet
 from scalebridge.fleet.refusal import Refusal
+from scalebridge.fleet.state import GroupState
 from scalebridge.rpc import wire
 from scalebridge.rpc.generated import externalgrpc_pb2 as pb
 
@@ -80,20 +81,10 @@ class Servicer:
         self, request: pb.NodeGroupAutoscalingOptionsRequest, call: Call
     ) -> pb.NodeGroupAutoscalingOptionsResponse:
         state = self._fleet.state(request.id)
-        profile = state.view.profile
-        if profile.options == _NO_OVERRIDES:
-            return pb.NodeGroupAutoscalingOptionsResponse()
-        if not request.HasField("defaults"):
-            raise wire.malformed("the request has no defaults to lay the group's options over")
-        if (hazard := wire.options_hazard(request.defaults)) and not profile.policy.force_options:
-            state.warn_once(
-                f"its options are not applied: {hazard}; set the autoscaler's own flags "
-                "instead, or accept that with `force_options: true`"
-            )
-            return pb.NodeGroupAutoscalingOptionsResponse()
-        return pb.NodeGroupAutoscalingOptionsResponse(
-            nodeGroupAutoscalingOptions=wire.write_options(profile.options, request.defaults)
-        )
+        options = _options(state, request)
+        if (seconds := wire.read_provision_time(options or request.defaults)) > 0:
+            state.provision_time = seconds
+        return pb.NodeGroupAutoscalingOptionsResponse(nodeGroupAutoscalingOptions=options)
 
     def PricingNodePrice(
         self, request: pb.PricingNodePriceRequest, call: Call
@@ -161,6 +152,23 @@ class Servicer:
             if may_wait:
                 self._waiting.release()
         log.info("write", caller=caller, **what, outcome="accepted" if finished else "pending")
+
+
+def _options(
+    state: GroupState, request: pb.NodeGroupAutoscalingOptionsRequest
+) -> pb.NodeGroupAutoscalingOptions | None:
+    profile = state.view.profile
+    if profile.options == _NO_OVERRIDES:
+        return None
+    if not request.HasField("defaults"):
+        raise wire.malformed("the request has no defaults to lay the group's options over")
+    if (hazard := wire.options_hazard(request.defaults)) and not profile.policy.force_options:
+        state.warn_once(
+            f"its options are not applied: {hazard}; set the autoscaler's own flags "
+            "instead, or accept that with `force_options: true`"
+        )
+        return None
+    return wire.write_options(profile.options, request.defaults)
 
 
 def _patience(call: Call) -> float:

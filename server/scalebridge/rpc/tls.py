@@ -1,13 +1,20 @@
 """Mutual TLS, with certificates that may be replaced while the service runs."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import grpc
 import structlog
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
 
 from scalebridge.backend import ConfigPath, Settings, SettingsError
 
@@ -28,7 +35,7 @@ class Certificates:
     def __init__(self, settings: TlsSettings) -> None:
         self._settings = settings
         self._files = self._read()
-        self._configuration, self.expires_at = self._load(*self._files)
+        self._configuration, self.expires_at = self._load(*self._files, skew=300)
         self._served = self._configuration
         self._problem = ""
 
@@ -67,24 +74,36 @@ class Certificates:
         )
 
     def _load(
-        self, cert: bytes, key: bytes, client_ca: bytes
+        self, cert: bytes, key: bytes, client_ca: bytes, skew: float = 0
     ) -> tuple[grpc.ServerCertificateConfiguration, float]:
         """Check everything first: gRPC would take broken files and then fail every handshake."""
         files = self._settings
-        leaf = _certificates(cert, files.cert, "cert")[0]
-        _certificates(client_ca, files.client_ca, "client_ca")
+        chain = _certificates(cert, files.cert, "cert")
+        leaf, authorities = chain[0], _certificates(client_ca, files.client_ca, "client_ca")
         try:
-            public_key = load_pem_private_key(key, password=None).public_key()
+            private_key = load_pem_private_key(key, password=None)
         except (ValueError, TypeError, UnsupportedAlgorithm):
             message = f"{files.key} is not a private key; supply one in PEM, without a password"
             raise SettingsError(message, key="key") from None
-        if public_key != leaf.public_key():
+        if not isinstance(private_key, RSAPrivateKey | EllipticCurvePrivateKey):
+            message = f"{files.key} is of a kind that gRPC cannot serve; use RSA or ECDSA"
+            raise SettingsError(message, key="key")
+        if private_key.public_key() != leaf.public_key():
             message = f"{files.key} is not the key of {files.cert}; supply the matching pair"
             raise SettingsError(message, key="key")
         if leaf.not_valid_after_utc < datetime.now(UTC):
             message = f"{files.cert} expired on {leaf.not_valid_after_utc:%Y-%m-%d}; renew it"
             raise SettingsError(message, key="cert")
-        configuration = grpc.ssl_server_certificate_configuration([(key, cert)], client_ca)
+        if leaf.not_valid_before_utc > datetime.now(UTC) + timedelta(seconds=skew):
+            message = (
+                f"{files.cert} is valid only from {leaf.not_valid_before_utc}; check the clock"
+            )
+            raise SettingsError(message, key="cert")
+        # Written out again, as gRPC's parser is stricter than ours: it refuses a byte order mark.
+        key = private_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        configuration = grpc.ssl_server_certificate_configuration(
+            [(key, _pem(chain))], _pem(authorities)
+        )
         return configuration, leaf.not_valid_after_utc.timestamp()
 
 
@@ -102,3 +121,7 @@ def _certificates(pem: bytes, path: Path, key: str) -> list[x509.Certificate]:
         return x509.load_pem_x509_certificates(pem)
     except ValueError:
         raise SettingsError(f"{path} holds no certificate; supply one in PEM", key=key) from None
+
+
+def _pem(certificates: list[x509.Certificate]) -> bytes:
+    return b"".join(certificate.public_bytes(Encoding.PEM) for certificate in certificates)

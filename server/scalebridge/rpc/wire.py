@@ -113,6 +113,11 @@ def options_hazard(defaults: pb.NodeGroupAutoscalingOptions) -> str:
     return "on 1.27 and 1.28, any options set the node provision time to zero"
 
 
+def read_provision_time(options: pb.NodeGroupAutoscalingOptions) -> float:
+    """0 if the client does not say."""
+    return options.MaxNodeProvisionDuration.seconds or options.MaxNodeProvisionTime.duration / 1e9
+
+
 def write_options(
     overrides: Options, defaults: pb.NodeGroupAutoscalingOptions
 ) -> pb.NodeGroupAutoscalingOptions:

@@ -1,0 +1,98 @@
+"""`scalebridge groups` and `scalebridge template`."""
+
+import json
+import urllib.error
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+import yaml
+
+from scalebridge.backend.settings import suggest
+from scalebridge.cli.config import Config, ConfigFile
+from scalebridge.cli.logs import configure_logging, printable
+from scalebridge.cli.survey import survey
+from scalebridge.cli.tables import print_table
+from scalebridge.fleet.fleet import Fleet
+from scalebridge.fleet.refusal import Refusal
+from scalebridge.fleet.report import report_groups, report_templates
+from scalebridge.fleet.secrets import Secrets
+from scalebridge.rpc.address import Address
+
+REPORTS: dict[str, Callable[[Fleet], dict[str, Any]]] = {
+    "/groups": report_groups,
+    "/templates": report_templates,
+}
+_COUNTS = ("min", "max", "target", "running", "creating", "deleting", "failed")
+
+
+def show_groups(config_path: Path | None, address: str | None, output: str) -> None:
+    report = _fetch("/groups", config_path, address)
+    if output == "json":
+        click.echo(json.dumps(report, indent=2))
+        return
+    rows, notes = [], []
+    for group in report["groups"]:
+        devices = [f"{name}={count}" for name, count in group["devices"].items()]
+        devices += [f"DRA {group['dra_driver']}"] if group["dra_driver"] else []
+        counts = [group[key] for key in _COUNTS]
+        rows.append([group["id"], *counts, len(group["held"]), " ".join(devices) or "-"])
+        notes += [
+            (group["id"], note)
+            for note in (
+                *(f"{h['node']} is held, for {h['seconds_left']}s at most" for h in group["held"]),
+                *(f"{f['count']} failed: {f['code']}: {f['message']}" for f in group["failures"]),
+                *group["problems"],
+            )
+        ]
+    notes += [(f"backend {b['name']}", b["problem"]) for b in report["backends"] if b["problem"]]
+    print_table(["GROUP", *map(str.upper, _COUNTS), "HELD", "DEVICES"], rows)
+    if notes:
+        click.echo()
+        print_table(["OF", "NOTE"], notes)
+
+
+def show_template(group: str, config_path: Path | None, address: str | None, output: str) -> None:
+    templates = _fetch("/templates", config_path, address)
+    if group not in templates:
+        remedy = suggest(group, list(templates)) if templates else "none is served"
+        raise click.ClickException(printable(f"there is no group {group!r}; {remedy}"))
+    if output == "json":
+        click.echo(json.dumps(templates[group], indent=2))
+    else:
+        click.echo(yaml.safe_dump(templates[group], sort_keys=False), nl=False)
+
+
+def _fetch(route: str, config_path: Path | None, address: str | None) -> Any:
+    """Ask the running service, which alone knows of holds and writes in flight."""
+    file = ConfigFile(config_path) if config_path else None
+    try:
+        admin = Address.parse(address) if address else Config.model_fields["admin_listen"].default
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--admin-address") from None
+    if file and not address:
+        admin = file.config.admin_listen
+    admin = Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(admin.host, admin.host), admin.port)
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(f"http://{admin}{route}", timeout=10) as response:
+            return json.load(response)
+    except urllib.error.HTTPError as error:
+        reason = error.read(500).decode(errors="replace").strip()
+        raise click.ClickException(printable(f"{admin} answered {error.code}: {reason}")) from None
+    except (OSError, ValueError) as error:
+        if file is None or address:
+            raise click.ClickException(
+                f"no scalebridge answers at {admin} ({error}); give its --admin-address, "
+                "or --config to read the clouds directly"
+            ) from None
+
+    click.echo(f"No service answers at {admin}: reading the clouds, without holds.", err=True)
+    secrets = Secrets()
+    configure_logging("text", "warning", secrets)
+    try:
+        return REPORTS[route](survey(file, secrets).fleet)
+    except Refusal as refusal:
+        raise click.ClickException(printable(str(refusal))) from None

@@ -1,0 +1,1 @@
+"""The checks behind `scalebridge doctor`. `checkup.examine` runs them all."""

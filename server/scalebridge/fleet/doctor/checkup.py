@@ -1,0 +1,140 @@
+"""Runs every check over a fleet that has been polled."""
+
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+
+from scalebridge.fleet.doctor.finding import Finding
+from scalebridge.fleet.doctor.flags import Autoscaler, check_flags
+from scalebridge.fleet.doctor.nodes import check_labels, check_provider_ids, check_template
+from scalebridge.fleet.doctor.policies import check_policies
+from scalebridge.fleet.doctor.similarity import label_differences, shape_differences
+from scalebridge.fleet.fleet import Fleet
+from scalebridge.fleet.marking import DEVICES_MISSING, is_warming
+from scalebridge.fleet.nodes import Node
+from scalebridge.fleet.refusal import explain
+from scalebridge.fleet.state import GroupState
+from scalebridge.fleet.steward import group_nodes
+from scalebridge.fleet.template import Template
+
+_ORDER = ("error", "warning", "info")
+
+
+def examine(
+    fleet: Fleet, nodes: Mapping[str, Node] | None, autoscaler: Autoscaler, now: float
+) -> list[Finding]:
+    """`nodes` is None where the cluster cannot be read."""
+    findings = list(_check_backends(fleet))
+    if not fleet.ready.is_set():
+        return findings
+    views, gpu_label = fleet.groups(), fleet.gpu_label()
+    findings += check_policies(views, gpu_label, fleet.cluster is not None)
+    findings += check_flags(views, autoscaler)
+
+    members = group_nodes(fleet, nodes or {})
+    samples: dict[GroupState, Node | Template] = {}
+    for state, own in members.items():
+        findings += _check_group(state)
+        findings += check_labels(state, own, gpu_label, now)
+        samples[state] = template = fleet.template(state.id)
+        for key, node in own.items():
+            usable = node.ready and DEVICES_MISSING not in node.taints
+            if usable and not is_warming(state, key, node, gpu_label, now):
+                findings += check_template(state.id, template, node)
+                # The autoscaler too prefers a live node to the template.
+                samples[state] = node
+                break
+    # A backend that did not answer would make all its nodes look like strangers.
+    if nodes is not None and not fleet.waiting_for():
+        ours = {node.name for own in members.values() for node in own.values()}
+        strangers = {name: node for name, node in nodes.items() if name not in ours}
+        findings += check_labels(None, strangers, gpu_label, now)
+        findings += check_provider_ids(fleet, members, strangers, now)
+    findings += _check_twins(samples, autoscaler)
+    return sorted(findings, key=lambda finding: _ORDER.index(finding.severity))
+
+
+def _check_backends(fleet: Fleet) -> Iterator[Finding]:
+    for name, poller in fleet.pollers.items():
+        subject = f"backend {name}"
+        if problem := poller.problem() or "it did not answer" * (poller.polled_at is None):
+            remedy = "Check its credentials, its permissions and the network"
+            yield Finding("error", "backend", subject, problem, remedy)
+        elif not (poller.tracked or poller.duplicates):
+            remedy = "Check its discovery settings against the groups' tags"
+            yield Finding("warning", "backend", subject, "it serves no group", remedy)
+        for duplicate in poller.duplicates:
+            message, _, remedy = duplicate.rpartition("; ")
+            yield Finding("error", "duplicate-group", subject, message, remedy)
+        for group, error in poller.unreadable.items():
+            remedy = "Check its permissions and its state in the cloud"
+            yield Finding("error", "backend", f"group {group}", explain(error), remedy)
+        for warning in poller.gateway.backend.context.warnings:
+            message = fleet.secrets.scrub(warning)
+            yield Finding("warning", "backend", subject, message, "Correct it in the cloud")
+    for policy in fleet.settings.policies if not fleet.waiting_for() else ():
+        if not any(map(policy.matches, fleet.directory.groups)):
+            remedy = "Match the whole group id, prefix included"
+            yield Finding("warning", "policy", f"policy {policy.match}", "it fits no group", remedy)
+
+
+def _check_group(state: GroupState) -> Iterator[Finding]:
+    profile, subject = state.view.profile, f"group {state.id}"
+    for warning in profile.warnings:
+        message, _, remedy = warning.rpartition("; ")
+        yield Finding(
+            "error" if warning == profile.problem else "warning",
+            "description",
+            subject,
+            message or warning,
+            remedy if message else "Correct it in the group's policy",
+        )
+    if profile.machine.dra_driver and not (profile.min_size or profile.policy.dra.start_from_zero):
+        yield Finding(
+            "warning" if state.view.target else "error",
+            "dra-from-zero",
+            subject,
+            "it cannot leave zero, as no claim fits a template",
+            "Set `dra: {start_from_zero: true}` or `min: 1` in its policy",
+        )
+
+
+def _check_twins(
+    samples: Mapping[GroupState, Node | Template], autoscaler: Autoscaler
+) -> Iterator[Finding]:
+    """Say why groups of about the same size would not balance by the default rules."""
+    by_label = any(state.view.profile.policy.balance for state in samples)
+    by_label |= bool(autoscaler.values("--balancing-label"))
+    ignored = autoscaler.values("--balancing-ignore-label")
+    firsts: list[GroupState] = []
+    for state in samples:
+        first = next((other for other in firsts if _look_alike(other, state)), None)
+        if first is None:
+            firsts.append(state)
+            continue
+        subject, a, b = f"groups {first.id} and {state.id}", samples[first], samples[state]
+        values = {each.view.profile.policy.balance for each in (first, state)}
+        remedy = "If they should balance, give both the same `balance:` in a policy"
+        if len(values) == 1 and None not in values:
+            continue
+        labels = {
+            k: v for k, v in label_differences(a.labels, b.labels).items() if k not in ignored
+        }
+        reasons = [*shape_differences(a, b), *labels.values()]
+        if by_label:
+            reasons.insert(0, "they share no balancing label")
+        elif len(reasons) == len(labels):
+            flags = " ".join(f"--balancing-ignore-label={key}" for key in labels)
+            remedy += f" (which needs --balancing-label), or else start the autoscaler with {flags}"
+        if reasons:
+            yield Finding(
+                "info", "similarity", subject, f"not similar: {'; '.join(reasons)}", remedy
+            )
+
+
+def _look_alike(first: GroupState, second: GroupState) -> bool:
+    a, b = first.view.profile, second.view.profile
+    return (
+        not (a.problem or b.problem)
+        and (a.capacity["cpu"], a.required) == (b.capacity["cpu"], b.required)
+        and abs(a.capacity["memory"] / b.capacity["memory"] - 1) < Decimal("0.2")
+    )

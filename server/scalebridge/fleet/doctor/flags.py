@@ -1,0 +1,99 @@
+"""The autoscaler's flags: those it has, and those this configuration needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from scalebridge.backend import Options, parse_duration
+from scalebridge.fleet.doctor.finding import Finding
+from scalebridge.fleet.template import BALANCE_LABEL
+from scalebridge.fleet.view import GroupView
+
+_DRA_FLAG = "--enable-dynamic-resource-allocation"
+
+
+@dataclass(frozen=True, slots=True)
+class Autoscaler:
+    """What is known of it. `minor` is 31 for 1.31."""
+
+    arguments: Sequence[str] | None = None
+    minor: int | None = None
+
+    def values(self, flag: str) -> list[str]:
+        words, found = list(self.arguments or ()), []
+        for word, following in zip(words, [*words[1:], "--"], strict=False):
+            name, equals, value = word.partition("=")
+            if name.replace("_", "-") == flag:
+                found.append(value if equals else "true" if following[:1] == "-" else following)
+        return found
+
+
+def needed_flags(views: Sequence[GroupView], autoscaler: Autoscaler) -> list[str]:
+    flags = ["--cloud-provider=externalgrpc", "--cloud-config=cloud-config.yaml"]
+    if any(view.profile.policy.balance for view in views):
+        flags += ["--balance-similar-node-groups=true", f"--balancing-label={BALANCE_LABEL}"]
+    has_dra = any(view.profile.machine.dra_driver for view in views)
+    if has_dra and autoscaler.minor in (None, 32, 33, 34):
+        flags.append(f"{_DRA_FLAG}=true")
+    longest = max((view.profile.policy.warmup.timeout or 0 for view in views), default=0)
+    if longest >= _provision_time(autoscaler):
+        flags.append(f"--max-node-provision-time={longest // 60 + 5:.0f}m")
+    return flags
+
+
+def check_flags(views: Sequence[GroupView], autoscaler: Autoscaler) -> Iterator[Finding]:
+    balanced = any(view.profile.policy.balance for view in views)
+    if autoscaler.values("--balancing-ignore-label") and (
+        balanced or autoscaler.values("--balancing-label")
+    ):
+        yield Finding(
+            "error",
+            "balancing-flags",
+            "autoscaler",
+            "--balancing-label and --balancing-ignore-label cannot be mixed: the first wins "
+            "silently, and groups without its label stop balancing",
+            "Remove --balancing-ignore-label, and give those groups `balance:` in a policy",
+        )
+    if autoscaler.arguments is not None:
+        for flag in needed_flags(views, autoscaler)[2:]:
+            name, _, value = flag.partition("=")
+            if value not in autoscaler.values(name):
+                # From 1.35 DRA is always on, so without the release this one may be no fault.
+                unsure = name == _DRA_FLAG and autoscaler.minor is None
+                message, remedy = f"it lacks {flag}", "Add it" + " on 1.32 to 1.34" * unsure
+                yield Finding(
+                    "warning" if unsure else "error", "flag", "autoscaler", message, remedy
+                )
+    for view in views:
+        yield from _check_release(view, autoscaler.minor)
+
+
+def _check_release(view: GroupView, minor: int | None) -> Iterator[Finding]:
+    profile, subject = view.profile, f"group {view.id}"
+    if profile.machine.dra_driver and minor is not None and minor < 32:
+        message = f"autoscaler 1.{minor} ignores resource claims"
+        yield Finding("error", "dra-release", subject, message, "Use 1.32 or later")
+    options = profile.options
+    if options == Options():
+        return
+    if minor is None or not 29 <= minor <= 34:
+        release = "1.25 to 1.28, or from 1.35" if minor is None else f"1.{minor}"
+        if not profile.policy.force_options:
+            message = f"its options will not be applied on autoscaler {release}"
+            remedy = "Set the autoscaler's own flags, or read what `force_options` costs"
+            yield Finding("warning", "options", subject, message, remedy)
+        elif minor not in (25, 26):
+            message = f"its forced options set a timeout to zero on autoscaler {release}"
+            yield Finding("warning", "options", subject, message, "Remove `force_options`")
+    elif minor < 33 and (options.zero_or_max_node_scaling or options.ignore_daemonsets_utilization):
+        message = (
+            "zero_or_max_node_scaling and ignore_daemonsets_utilization will not be applied "
+            f"on autoscaler 1.{minor}"
+        )
+        yield Finding("warning", "options", subject, message, "Use 1.33 or 1.34")
+
+
+def _provision_time(autoscaler: Autoscaler) -> float:
+    try:
+        return parse_duration(autoscaler.values("--max-node-provision-time")[-1])
+    except (IndexError, ValueError):
+        return 900

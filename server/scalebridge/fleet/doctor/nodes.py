@@ -1,0 +1,136 @@
+"""Faults that show on live nodes."""
+
+from collections.abc import Iterator, Mapping
+
+from scalebridge.backend import InstanceState
+from scalebridge.fleet.doctor.finding import Finding, some
+from scalebridge.fleet.doctor.similarity import label_differences, shape_differences
+from scalebridge.fleet.fleet import Fleet
+from scalebridge.fleet.gpu_label import OUR_GPU_LABEL
+from scalebridge.fleet.marking import DEVICES_MISSING, is_warming
+from scalebridge.fleet.nodes import Node
+from scalebridge.fleet.profile import NVIDIA_GPU, devices_in
+from scalebridge.fleet.state import GroupState
+from scalebridge.fleet.template import BALANCE_LABEL, Template
+
+# Kubernetes and the autoscaler put these on and take them off.
+_PASSING_TAINTS = ("kubernetes.io/", "ClusterAutoscaler")
+
+
+def check_labels(
+    state: GroupState | None, members: Mapping[str, Node], gpu_label: str, now: float
+) -> Iterator[Finding]:
+    """Check one group's nodes, or with None those of no group."""
+    subject = f"group {state.id}" if state else "nodes of no group"
+    profile = state.view.profile if state else None
+    dra = bool(profile and profile.machine.dra_driver)
+    unlabelled: list[str] = []
+    mislabelled: list[str] = []
+    gpuless: list[str] = []
+    for key, node in members.items():
+        has_gpu = bool(node.allocatable.get(NVIDIA_GPU))
+        if gpu_label not in node.labels:
+            if has_gpu and state and not dra and not is_warming(state, key, node, gpu_label, now):
+                unlabelled.append(node.name)
+        elif has_gpu:
+            continue
+        elif profile and NVIDIA_GPU in profile.devices and not dra:
+            if now - node.created_at > 900:
+                (mislabelled if devices_in(node.allocatable) else gpuless).append(node.name)
+        else:
+            mislabelled.append(node.name)
+
+    if unlabelled:
+        yield Finding(
+            "warning",
+            "gpu-label-missing",
+            subject,
+            f"GPU nodes lack the label {gpu_label}, so their GPUs count neither for limits nor "
+            f"for scale-down: {some(unlabelled)}",
+            "scalebridge adds it while an autoscaler is calling; let it patch nodes",
+        )
+    if mislabelled:
+        another_key = f", or set `gpu_label: {OUR_GPU_LABEL}`" * (gpu_label != OUR_GPU_LABEL)
+        yield Finding(
+            "error",
+            "gpu-label-wrong",
+            subject,
+            f"nodes carry the label {gpu_label} but no {NVIDIA_GPU} (as with MIG or DRA), so the "
+            f"autoscaler can treat them as unready for good: {some(mislabelled)}",
+            f"Remove the label from them and from their configuration{another_key}",
+        )
+    gpuless += [node.name for node in members.values() if DEVICES_MISSING in node.taints]
+    if gpuless:
+        message = f"the devices of these nodes never appeared: {some(set(gpuless))}"
+        remedy = "Check their drivers, or correct `devices` in the group's policy"
+        yield Finding("error", "devices-missing", subject, message, remedy)
+    if profile and (value := profile.policy.balance):
+        others = [n.name for n in members.values() if n.labels.get(BALANCE_LABEL) != value]
+        if others:
+            message = f"nodes lack {BALANCE_LABEL}={value}, so it may not balance: {some(others)}"
+            remedy = "scalebridge adds it while an autoscaler is calling; remove any other value"
+            yield Finding("warning", "balance-label", subject, message, remedy)
+
+
+def check_provider_ids(
+    fleet: Fleet,
+    members: Mapping[GroupState, Mapping[str, Node]],
+    strangers: Mapping[str, Node],
+    now: float,
+) -> Iterator[Finding]:
+    by_id = {node.provider_id.lower(): node for node in strangers.values()}
+    for state, nodes in members.items():
+        subject, unregistered = f"group {state.id}", []
+        for key, machine in state.roster.machines.items():
+            if node := nodes.get(key):
+                if node.provider_id != machine.provider_id:
+                    message = f"node {node.name} spells {machine.provider_id} as {node.provider_id}"
+                    remedy = "None needed: scalebridge repeats the node's spelling"
+                    yield Finding("info", "provider-id", subject, message, remedy)
+            elif node := by_id.get(key.lower()) or strangers.get(machine.node_name):
+                yield Finding(
+                    "error",
+                    "provider-id",
+                    subject,
+                    f"node {node.name} has the provider id {node.provider_id!r} but its machine "
+                    f"is {machine.provider_id!r}, so the autoscaler will delete the machine",
+                    "Correct the kubelet's --provider-id, or the cloud controller manager",
+                )
+            elif machine.state is InstanceState.RUNNING and (
+                now - (machine.created_at or 0) > state.provision_time
+            ):
+                unregistered.append(machine.provider_id)
+        if unregistered:
+            yield Finding(
+                "error",
+                "provider-id",
+                subject,
+                "no node has the provider id of these running machines, so the autoscaler will "
+                f"delete them: {some(unregistered)}",
+                "If they have nodes, correct spec.providerID there; if not, see why none joined",
+            )
+    for node in strangers.values():
+        if owner := fleet.directory.infer(node.ref()):
+            message = f"node {node.name} ({node.provider_id}) matches none of its machines"
+            remedy = "Delete the Node if its machine is gone; otherwise correct its provider id"
+            yield Finding("warning", "provider-id", f"group {owner.id}", message, remedy)
+
+
+def check_template(group_id: str, template: Template, node: Node) -> Iterator[Finding]:
+    subject = f"group {group_id}, template against node {node.name}"
+    for difference in shape_differences(template, node):
+        remedy = "Correct `resources`, `reserved` or `devices` in its policy, or let it be learned"
+        yield Finding("warning", "template", subject, difference, remedy)
+    for key, difference in label_differences(template.labels, node.labels).items():
+        if key in template.labels:
+            remedy = "A pod that selects it buys a node it cannot use; correct `labels` or the tag"
+            yield Finding("warning", "template", subject, difference, remedy)
+        else:
+            remedy = "If pods select it, add it to `labels` in the group's policy"
+            yield Finding("info", "template", subject, difference, remedy)
+    lasting = {t for t in node.taints if not any(part in t.key for part in _PASSING_TAINTS)}
+    for taint in sorted(lasting ^ set(template.taints), key=str):
+        if taint in lasting or taint not in node.taints:
+            message = f"taint {taint} is only on the {'node' if taint in lasting else 'template'}"
+            remedy = "Make `taints` in the group's policy, or its tags, match the nodes"
+            yield Finding("warning", "template", subject, message, remedy)

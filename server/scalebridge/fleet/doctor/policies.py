@@ -1,0 +1,65 @@
+"""Faults that show without a cluster. The running service logs these too."""
+
+from collections.abc import Iterator, Sequence
+
+from scalebridge.fleet.doctor.finding import Finding
+from scalebridge.fleet.doctor.similarity import shape_differences
+from scalebridge.fleet.gpu_label import OUR_GPU_LABEL, needs_own_label
+from scalebridge.fleet.view import GroupView
+
+
+def check_policies(
+    views: Sequence[GroupView], gpu_label: str, has_cluster: bool
+) -> Iterator[Finding]:
+    first_with: dict[str, GroupView] = {}
+    for view in views:
+        yield from _check_group(view, gpu_label)
+        if not has_cluster:
+            yield from _check_without_cluster(view)
+        if value := view.profile.policy.balance:
+            first = first_with.setdefault(value, view)
+            if differences := shape_differences(first.profile, view.profile):
+                yield Finding(
+                    "warning",
+                    "balance-shape",
+                    f"groups {first.id} and {view.id}",
+                    f"they share `balance: {value}` but differ in shape ({'; '.join(differences)})",
+                    "The autoscaler takes one's node for another's, so use different values",
+                )
+
+
+def _check_group(view: GroupView, gpu_label: str) -> Iterator[Finding]:
+    profile, subject = view.profile, f"group {view.id}"
+    reason = needs_own_label(profile)
+    if reason and (gpu_label != OUR_GPU_LABEL or gpu_label in profile.described.labels):
+        yield Finding(
+            "warning",
+            "gpu-label-conflict",
+            subject,
+            f"{reason}, so its nodes must not register with the GPU label key {gpu_label}",
+            f"Keep the key off them, or set `gpu_label: {OUR_GPU_LABEL}` and restart both "
+            "scalebridge and the autoscaler",
+        )
+    if profile.policy.dra.start_from_zero and not profile.machine.dra_driver:
+        yield Finding(
+            "warning",
+            "dra-driver",
+            subject,
+            "it has `start_from_zero` but no DRA driver",
+            "Set `dra.driver` in its policy",
+        )
+
+
+def _check_without_cluster(view: GroupView) -> Iterator[Finding]:
+    profile = view.profile
+    for applies, message in (
+        (profile.policy.balance, "its live nodes cannot be given the balancing label"),
+        (profile.policy.dra.start_from_zero, "pending claims cannot be seen"),
+        (
+            profile.warms_up and (profile.devices or profile.machine.dra_driver),
+            "its devices cannot be seen, so each new node is held for the whole warm-up timeout",
+        ),
+    ):
+        if applies:
+            remedy = "Add a `kubernetes:` section"
+            yield Finding("warning", "no-kubernetes", f"group {view.id}", message, remedy)

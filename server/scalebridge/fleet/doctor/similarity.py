@@ -1,0 +1,56 @@
+"""The autoscaler's own rules for which groups are alike enough to balance."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Protocol
+
+from scalebridge.backend import format_quantity
+
+_IGNORED = frozenset(
+    {
+        "kubernetes.io/hostname",
+        "topology.kubernetes.io/zone",
+        "topology.kubernetes.io/region",
+        "failure-domain.beta.kubernetes.io/zone",
+        "failure-domain.beta.kubernetes.io/region",
+        "beta.kubernetes.io/fluentd-ds-ready",
+        "kops.k8s.io/instancegroup",
+    }
+)
+_MEMORY_TOLERANCE, _ALLOCATABLE_TOLERANCE = Decimal("0.015"), Decimal("0.05")
+
+
+class Shaped(Protocol):
+    @property
+    def capacity(self) -> Mapping[str, Decimal]: ...
+
+    @property
+    def allocatable(self) -> Mapping[str, Decimal]: ...
+
+
+def shape_differences(first: Shaped, second: Shaped) -> list[str]:
+    differences = []
+    for field, a, b in (
+        ("capacity", first.capacity, second.capacity),
+        ("allocatable", first.allocatable, second.allocatable),
+    ):
+        for name in sorted(a.keys() | b.keys()):
+            tolerance = _ALLOCATABLE_TOLERANCE
+            if field == "capacity":
+                tolerance = _MEMORY_TOLERANCE if name == "memory" else Decimal(0)
+            x, y = a.get(name), b.get(name)
+            if x is None or y is None or abs(x - y) > max(x, y) * tolerance:
+                differences.append(f"{field} {name} is {_shown(x)} against {_shown(y)}")
+    return differences
+
+
+def label_differences(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
+    return {
+        key: f"label {key} is {first.get(key, 'absent')} against {second.get(key, 'absent')}"
+        for key in sorted((first.keys() | second.keys()) - _IGNORED)
+        if first.get(key) != second.get(key)
+    }
+
+
+def _shown(amount: Decimal | None) -> str:
+    return "absent" if amount is None else format_quantity(amount)

@@ -1,0 +1,131 @@
+"""Decides what to write on a node: its release, its labels, the taint of a timeout."""
+
+from dataclasses import dataclass, field
+
+from scalebridge.backend import Taint
+from scalebridge.fleet.gpu_label import gpu_label_value
+from scalebridge.fleet.holds import READY, RELEASED, TIMED_OUT, deadline_of, timeout_of
+from scalebridge.fleet.nodes import Cluster, Node, NodeEdit
+from scalebridge.fleet.profile import NVIDIA_GPU, Amounts, Profile
+from scalebridge.fleet.state import GroupState
+from scalebridge.fleet.template import BALANCE_LABEL
+
+# Under this prefix every release treats the node as unready, so it is not copied as a template.
+# The effect keeps no driver off the node.
+DEVICES_MISSING = Taint(
+    key="ignore-taint.cluster-autoscaler.kubernetes.io/scalebridge-devices-missing",
+    effect="PreferNoSchedule",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    reason: str
+    message: str
+    warning: bool = False
+
+
+@dataclass(slots=True)
+class Marking:
+    edit: NodeEdit = field(default_factory=NodeEdit)
+    notice: Notice | None = None
+
+    waiting: bool = False
+    """The answer may change with time alone."""
+
+
+def lacking(node: Node, wanted: Amounts, profile: Profile, cluster: Cluster) -> list[str] | None:
+    """The devices that the node does not have in full, or None if that cannot be told."""
+    missing = [
+        f"{name} ({node.allocatable.get(name, 0)} of {count})"
+        for name, count in wanted.items()
+        if node.allocatable.get(name, 0) < count
+    ]
+    if driver := profile.machine.dra_driver:
+        published = cluster.has_dra_devices(node.name, driver)
+        if published is None:
+            return None
+        if not published:
+            missing.append(f"the ResourceSlices of {driver}")
+    return missing
+
+
+def is_warming(state: GroupState, key: str, node: Node, gpu_label: str, now: float) -> bool:
+    return (
+        state.view.profile.warms_up
+        and RELEASED not in node.annotations
+        and gpu_label not in node.labels
+        and now < deadline_of(state, key)
+    )
+
+
+def mark(
+    state: GroupState, key: str, node: Node, gpu_label: str, cluster: Cluster, now: float
+) -> Marking:
+    profile, marking = state.view.profile, Marking()
+    edit = marking.edit
+    _balance(profile, node, edit)
+
+    broken = lacking(node, profile.required, profile, cluster)
+    if DEVICES_MISSING in node.taints:
+        if broken == [] or not profile.warms_up:
+            edit.remove_taint = DEVICES_MISSING
+            edit.annotations[RELEASED] = READY
+            marking.notice = Notice("DevicesAppeared", "Its devices have appeared after all")
+        marking.waiting = broken is None
+    elif profile.warms_up and RELEASED not in node.annotations and gpu_label not in node.labels:
+        _release(state, key, node, cluster, broken, now, marking)
+
+    # Any other labelled node is unready for good on some releases, and is drained while busy.
+    value = gpu_label_value(profile)
+    released = not (marking.waiting or edit.add_taint) and broken == []
+    if value and released and node.allocatable.get(NVIDIA_GPU) and gpu_label not in node.labels:
+        edit.labels[gpu_label] = value
+    return marking
+
+
+def _release(
+    state: GroupState,
+    key: str,
+    node: Node,
+    cluster: Cluster,
+    broken: list[str] | None,
+    now: float,
+    marking: Marking,
+) -> None:
+    profile, edit = state.view.profile, marking.edit
+    deadline, timeout = deadline_of(state, key), timeout_of(state)
+    if now >= max(deadline, node.created_at + timeout):
+        return  # a long-running node is left as it is
+    awaited = lacking(node, profile.devices, profile, cluster)
+    if awaited is None:
+        marking.waiting = True
+        return
+    # Creation times are cut to whole seconds.
+    settle = profile.policy.warmup.settle
+    settled = not settle or now >= node.created_at + 1 + settle
+    # A little early, so that the taint is there by the time the hold ends.
+    out_of_time = now >= deadline - min(15, timeout / 10)
+
+    if not awaited and (settled or out_of_time):
+        if now < deadline:
+            edit.annotations[RELEASED] = READY
+            marking.notice = Notice("WarmedUp", f"Released to the autoscaler, in group {state.id}")
+    elif not out_of_time:
+        marking.waiting = True
+    else:
+        edit.annotations[RELEASED] = TIMED_OUT
+        message = f"{timeout:.0f}s after its order it still lacks {', '.join(awaited)}. "
+        if broken:
+            edit.add_taint = DEVICES_MISSING
+            message += "Check its drivers, or raise warmup.timeout"
+        else:
+            message += "Earlier nodes had that; if new ones will not, set `devices` in a policy"
+        marking.notice = Notice("WarmupTimedOut", message, warning=True)
+
+
+def _balance(profile: Profile, node: Node, edit: NodeEdit) -> None:
+    """An annotation of the same name records the value we wrote; any other is left alone."""
+    wanted, current = profile.policy.balance, node.labels.get(BALANCE_LABEL)
+    if current != wanted and current in (None, node.annotations.get(BALANCE_LABEL)):
+        edit.labels[BALANCE_LABEL] = edit.annotations[BALANCE_LABEL] = wanted

@@ -1,0 +1,140 @@
+"""Starts the first node of an empty DRA group, which the autoscaler cannot do.
+
+A template cannot carry ResourceSlices on this wire, so no claim ever fits an empty group.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import structlog
+
+from scalebridge.backend import Clock, InstanceState
+from scalebridge.fleet.fleet import Fleet
+from scalebridge.fleet.nodes import Cluster
+from scalebridge.fleet.pods import Claim, Pod
+from scalebridge.fleet.refusal import Refusal
+from scalebridge.fleet.state import GroupState
+
+log = structlog.get_logger()
+
+TRIES_PER_POD = 3
+_FIRST_BACK_OFF, _LONGEST_BACK_OFF = 600.0, 86400.0
+
+
+@dataclass(slots=True)
+class Waiter:
+    since: float
+    """When the autoscaler's turn began."""
+
+    tries: int = 0
+    group_id: str = ""
+
+
+@dataclass(slots=True)
+class Start:
+    """A start whose claims have not been allocated."""
+
+    claims: tuple[str, ...]
+    in_a_row: int
+    next_at: float
+
+
+class Starter:
+    def __init__(self, fleet: Fleet, cluster: Cluster, clock: Clock) -> None:
+        self._fleet = fleet
+        self._cluster = cluster
+        self._clock = clock
+        self._waiters: dict[str, Waiter] = {}
+        self._starts: dict[str, Start] = {}
+        self._count = fleet.metrics.counter(
+            "dra_starts", "First nodes started for claims.", "group"
+        )
+
+    def step(self, attended_since: float) -> None:
+        groups = [s for s in self._fleet.directory.groups.values() if s.view.profile.device_classes]
+        if not any(state.view.profile.policy.dra.start_from_zero for state in groups):
+            return
+        pods, claims = self._cluster.unschedulable_pods(), self._cluster.claims()
+        if pods is None or claims is None:
+            return
+        now = self._clock.monotonic()
+        self._waiters = {pod.uid: self._waiters.get(pod.uid) or Waiter(now) for pod in pods}
+        self._starts = {
+            group_id: start
+            for group_id, start in self._starts.items()
+            if not any(claims[name].allocated for name in start.claims if name in claims)
+        }
+        templates = {state: self._fleet.template(state.id) for state in groups} if pods else {}
+        for pod in pods:
+            wanted = _open_claims(pod, claims)
+            classes = {name for claim in wanted.values() for name in claim.device_classes}
+            matching = [
+                state
+                for state in groups
+                if classes.intersection(state.view.profile.device_classes)
+                and pod.fits(templates[state])
+            ]
+            waiter = self._waiters[pod.uid]
+            waiter.since = max(waiter.since, attended_since)
+            if any(map(self._is_growing, matching)):
+                waiter.since = now
+            elif state := self._choose(waiter, matching, now):
+                self._start(state, pod, tuple(wanted), waiter, now)
+
+    def _is_growing(self, state: GroupState) -> bool:
+        entries = state.view.entries(state.roster.node_ids)
+        if any(e.state is InstanceState.CREATING and not e.failure for e in entries):
+            return True
+        # A cloud may call a machine running well before its Node registers.
+        recent = self._clock.now() - state.provision_time
+        unregistered = (
+            key not in state.roster.node_ids and state.roster.ordered_at.get(key, 0) > recent
+            for key in state.roster.live(dict(state.view.machines))
+            if not state.view.machines[key].failure
+        )
+        return bool(self._fleet.holds.held(state)) or any(unregistered)
+
+    def _choose(self, waiter: Waiter, matching: list[GroupState], now: float) -> GroupState | None:
+        # One group per pod: while the machine bought for it exists, it gets no other.
+        bought = any(s.id == waiter.group_id and s.view.machines for s in matching)
+        if bought or waiter.tries >= TRIES_PER_POD:
+            return None
+        candidates = [
+            state
+            for state in matching
+            if (dra := state.view.profile.policy.dra).start_from_zero
+            and now >= waiter.since + dra.start_after
+            and state.view.target == 0 < state.view.profile.max_size
+            and (state.id not in self._starts or now >= self._starts[state.id].next_at)
+        ]
+        return min(
+            candidates, key=lambda s: s.view.profile.machine.hourly_price or math.inf, default=None
+        )
+
+    def _start(
+        self, state: GroupState, pod: Pod, claims: tuple[str, ...], waiter: Waiter, now: float
+    ) -> None:
+        subject = f"pod {pod.namespace}/{pod.name}"
+        about = {"caller": f"scalebridge, for {subject}", "group": state.id, "delta": 1}
+        earlier = self._starts[state.id].in_a_row if state.id in self._starts else 0
+        try:
+            self._fleet.grow(state.id, 1, str(about["caller"])).wait(0)
+        except Refusal as refusal:
+            self._starts[state.id] = Start(claims, earlier, now + 60)
+            log.warning("write", **about, outcome="refused", reason=str(refusal))
+            return
+        log.info("write", **about, outcome="pending")
+        back_off = min(_FIRST_BACK_OFF * 2 ** min(earlier, 10), _LONGEST_BACK_OFF)
+        self._starts[state.id] = Start(claims, earlier + 1, now + back_off)
+        waiter.tries, waiter.group_id, waiter.since = waiter.tries + 1, state.id, now
+        self._count.labels(state.id).inc()
+        message = f"Starting the first node of {state.id} (try {waiter.tries} of {TRIES_PER_POD})"
+        self._cluster.announce(pod, "StartedGroup", message, warning=waiter.tries > 1)
+
+
+def _open_claims(pod: Pod, claims: Mapping[str, Claim]) -> dict[str, Claim]:
+    """Empty if a claim does not exist, as no node would help the pod then."""
+    if not all(name in claims for name in pod.claims):
+        return {}
+    return {name: claims[name] for name in pod.claims if not claims[name].allocated}

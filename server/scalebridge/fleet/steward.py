@@ -1,0 +1,172 @@
+"""Everything that the service does in the cluster unasked, on a thread of its own.
+
+It acts only while an autoscaler is calling, so a standby replica stays passive.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import structlog
+
+from scalebridge.backend import Clock, KubernetesError
+from scalebridge.fleet.fleet import Fleet
+from scalebridge.fleet.holds import RELEASED
+from scalebridge.fleet.marking import Notice, mark
+from scalebridge.fleet.nodes import Cluster, Node
+from scalebridge.fleet.starter import Starter
+from scalebridge.fleet.state import GroupState
+
+log = structlog.get_logger()
+
+ATTENDED_FOR = 60.0
+_TICK = 0.2
+_LOAD_AT_START = 3.0
+# Changed nodes are marked at once. The sweep catches changes on the cloud's side.
+_SWEEP, _RELOAD, _RETRY = 5.0, 30.0, 2.0
+# A driver's slices get this long to reach the autoscaler before the release does.
+_SLICE_HEAD_START = 1.0
+
+
+class Steward:
+    def __init__(self, fleet: Fleet, cluster: Cluster, clock: Clock) -> None:
+        assert fleet.learner is not None
+        self._fleet = fleet
+        self._cluster = cluster
+        self._clock = clock
+        self._learner = fleet.learner
+        self._starter = Starter(fleet, cluster, clock)
+        self._due: dict[str, float] = {}
+        self._failing: dict[str, float] = {}
+        self._revisit: set[str] = set()
+        self._announced: set[str] = set()
+        self._complete_at: dict[str, float] = {}
+        self._attended_since = math.inf
+        self._stopped = threading.Event()
+        self._errors = fleet.metrics.counter(
+            "kubernetes_errors", "Failed requests to the API server.", "task"
+        )
+
+    def start(self) -> None:
+        """Wait briefly for stored templates, so that the first loop does not go without them."""
+        loaded = threading.Event()
+        threading.Thread(target=self._run, args=[loaded], name="steward", daemon=True).start()
+        loaded.wait(_LOAD_AT_START)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def step(self) -> None:
+        now, nodes = self._clock.monotonic(), self._cluster.nodes()
+        self._every(_RELOAD, "load templates", self._learner.load)
+        if not self._fleet.ready.is_set():
+            return
+        self._every(_SWEEP, "apply templates", self._learner.apply)
+        if now - self._fleet.called_at > ATTENDED_FOR or self._fleet.settings.dry_run:
+            self._attended_since = math.inf
+            self._cluster.take_changed_nodes()
+            self._due.pop("sweep", None)
+            return
+        self._attended_since = min(self._attended_since, now)
+        if nodes is None:
+            return
+        self._revisit |= self._cluster.take_changed_nodes()
+        self._every(_SWEEP, "sweep", self._sweep)
+        self._every(0, "mark nodes", self._mark_nodes)
+        self._every(0, "save templates", self._learner.save)
+        self._every(1, "start groups", lambda: self._starter.step(self._attended_since))
+
+    def _run(self, loaded: threading.Event) -> None:
+        while not self._stopped.is_set():
+            try:
+                self.step()
+            except Exception:
+                log.exception("internal error in the cluster's upkeep")
+                self._stopped.wait(_RETRY)
+            loaded.set()
+            self._stopped.wait(_TICK)
+
+    def _every(self, interval: float, task: str, work: Callable[[], None]) -> None:
+        if self._clock.monotonic() >= self._due.get(task, -math.inf):
+            self._due[task] = self._clock.monotonic() + interval
+            with self._tolerate(task):
+                work()
+
+    @contextmanager
+    def _tolerate(self, task: str) -> Iterator[None]:
+        try:
+            yield
+        except KubernetesError as error:
+            now = self._clock.monotonic()
+            self._due[task] = now + _RETRY
+            self._errors.labels(task.replace(" ", "_")).inc()
+            if now >= self._failing.get(task, -math.inf):
+                self._failing[task] = now + 60
+                log.warning(f"cannot {task}", reason=str(error))
+
+    def _sweep(self) -> None:
+        nodes = self._cluster.nodes() or {}
+        self._revisit |= nodes.keys()
+        uids = {node.uid for node in nodes.values()}
+        self._announced &= uids
+        self._complete_at = {uid: at for uid, at in self._complete_at.items() if uid in uids}
+        for state, members in group_nodes(self._fleet, nodes).items():
+            self._learner.study(state, members, self._fleet.gpu_label())
+        self._learner.apply()
+
+    def _mark_nodes(self) -> None:
+        nodes = self._cluster.nodes() or {}
+        failure: KubernetesError | None = None
+        # Newest first, so that labelling a whole cluster does not hold up a release.
+        present = sorted(self._revisit & nodes.keys(), key=lambda name: -nodes[name].created_at)
+        self._revisit, deadline = set(present), self._clock.monotonic() + 1
+        for name in present:
+            try:
+                if not self._mark(nodes[name]):
+                    self._revisit.discard(name)
+            except KubernetesError as error:
+                failure = error
+            if self._clock.monotonic() > deadline:
+                break
+        if failure:
+            raise failure
+
+    def _mark(self, node: Node) -> bool:
+        """Return True if the node needs another look."""
+        found, now = self._fleet.directory.find_machine(node.ref()), self._clock.now()
+        if found is None:
+            return now - node.created_at < 30  # its machine may be in the next poll
+        state, key = found
+        state.roster.node_ids[key] = node.provider_id
+        marking = mark(state, key, node, self._fleet.gpu_label(), self._cluster, now)
+        if state.view.profile.machine.dra_driver and RELEASED in marking.edit.annotations:
+            urgent = marking.edit.add_taint is not None
+            if not urgent and now < self._complete_at.setdefault(node.uid, now) + _SLICE_HEAD_START:
+                return True
+        if marking.edit and not self._cluster.edit(node, marking.edit):
+            return True
+        if marking.notice:
+            self._announce(state, node, marking.notice)
+            # Learn from it soon, as it may be short-lived.
+            self._due["sweep"] = min(self._due["sweep"], self._clock.monotonic() + 1)
+        elif marking.waiting and node.uid not in self._announced and self._fleet.holds.has(key):
+            self._announced.add(node.uid)
+            message = "Kept from the autoscaler until it has warmed up"
+            self._announce(state, node, Notice("WarmingUp", message))
+        return marking.waiting
+
+    def _announce(self, state: GroupState, node: Node, notice: Notice) -> None:
+        write = log.warning if notice.warning else log.info
+        write(notice.reason, group=state.id, node=node.name, detail=notice.message)
+        with self._tolerate("record events"):
+            self._cluster.announce(node, notice.reason, notice.message, warning=notice.warning)
+
+
+def group_nodes(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[GroupState, dict[str, Node]]:
+    """Every group, with its nodes by the key of their machine."""
+    members: dict[GroupState, dict[str, Node]] = {s: {} for s in fleet.directory.groups.values()}
+    for node in nodes.values():
+        if (found := fleet.directory.find_machine(node.ref())) and found[0] in members:
+            members[found[0]][found[1]] = node
+    return members
