@@ -46,9 +46,9 @@ def test_a_stock_out_falls_back_to_the_dearer_set(
     entry = {"type": "azure", **azure.settings(pricing={"endpoint": feed.endpoint})}
     service = serve(entry, kubernetes=cluster.settings)
     eventually(lambda: feed.requests)
-    ca = autoscaler(service, "--expander=price")
+    cluster.add_pods(2, {"nvidia.com/gpu": "1"}, ML)  # first, so that one loop sees both
 
-    cluster.add_pods(2, {"nvidia.com/gpu": "1"}, ML)
+    ca = autoscaler(service, "--expander=price")
     ca.wait_for(cluster.all_scheduled)
     ca.wait_for(lambda: spot.capacity == 0)
     assert (spot.written[0], regular.written, spot.scaled_in) == (2, [2], [])

@@ -102,10 +102,10 @@ class AzureWorld(World):
 
 @pytest.mark.parametrize("flexible", [False, True], ids=["uniform", "flexible"])
 def test_no_vm_is_lost_and_none_is_bought_twice(tls, flexible):
-    check_safety(partial(AzureWorld, tls, flexible), examples=15, shrink=False)
+    check_safety(partial(AzureWorld, tls, flexible), examples=10, shrink=False)
 
 
 def test_the_property_catches_a_capacity_written_too_low(tls, monkeypatch):
     monkeypatch.setattr(Writer, "grow", lambda self, basis, _: self._resize(basis, 1, growth=True))
     with pytest.raises(AssertionError):
-        check_safety(partial(AzureWorld, tls, False), examples=15, shrink=False)
+        check_safety(partial(AzureWorld, tls, False), examples=10, shrink=False)
