@@ -52,8 +52,7 @@ class GroupSettings(Settings):
             labels=self.labels,
             taints=self.taints,
             instance_type="simulated",
-            # A change of size is this cloud's change of machine type.
-            image=" ".join([self.image, *(f"{k}={v}" for k, v in sorted(self.resources.items()))]),
+            image=self.image,
             dra_driver=self.dra.driver if self.dra else "",
             hourly_price=self.hourly_price,
         )

@@ -51,7 +51,7 @@ def test_one_pod_buys_one_node(cluster, serve, autoscaler, devices, early):
 
     for name in ("a", "control"):
         cluster.add_pods(1, {next(iter(devices)): "1"}, {"pool": name})
-    ca.wait_for(lambda: cluster.all_scheduled() and released(cluster, "a"))
+    ca.wait_for(lambda: cluster.all_scheduled(pool="a") and released(cluster, "a"))
     ca.wait_loops(3)
     assert service.ordered("a") == 1 < service.ordered("control")
 
@@ -70,7 +70,7 @@ def test_one_pod_buys_one_node_across_a_restart_in_mid_warm_up(cluster, serve, a
     service.kill()
     service.start()
     ca.wait_for(lambda: service.metric("scalebridge_group_held_nodes", group="a"))
-    ca.wait_for(lambda: cluster.all_scheduled() and released(cluster, "a"))
+    ca.wait_for(lambda: cluster.all_scheduled(pool="a") and released(cluster, "a"))
     ca.wait_loops(3)
     assert service.ordered("a") == 1 < service.ordered("control")
 
@@ -158,7 +158,7 @@ def test_one_claim_buys_one_more_dra_node(dra_flags, cluster, serve, autoscaler)
 
     for name in ("a", "control"):
         cluster.add_claiming_pod(DRIVER, {"pool": name})
-    ca.wait_for(lambda: cluster.all_scheduled() and released(cluster, "a"))
+    ca.wait_for(lambda: cluster.all_scheduled(pool="a") and released(cluster, "a"))
     ca.wait_loops(4)
     assert service.ordered("a") == 1
     # From 1.35 the autoscaler waits for slices by itself, once a group has a live node.

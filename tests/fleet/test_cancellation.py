@@ -72,3 +72,11 @@ def test_deleting_a_placeholder_again_changes_nothing(fleet, placeholder):
         assert fleet.group_for_node(stand_in_ref(provider_id)).id == "a"
         fleet.remove("a", [stand_in_ref(provider_id)], "test").wait(0)
     assert fleet.target() == 4
+
+
+def test_growth_does_not_order_cancelled_capacity_anew(cloud, fleet):
+    cloud.write_script.extend([Conflict("busy")] * 3)
+    fleet.cancel("a", -2)
+    fleet.order(1)
+    fleet.run(10)
+    assert cloud.writes[3:] == [("size", 3), ("size", 4)]

@@ -43,3 +43,17 @@ def test_a_node_whose_devices_never_came_is_an_error(clock):
     assert findings(stage, "devices-missing") == []
     stage.run(700)
     assert findings(stage, "devices-missing")[0][0] == "error"
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--balance-similar-node-groups", "--balancing-label=pool"], []),
+        (["--balancing-label=pool"], ["similar, but not balanced"]),
+        (["--balancing-label=other"], ["not similar: they share no balancing label"]),
+    ],
+)
+def test_twins_are_judged_by_the_autoscalers_own_flags(clock, flags, expected):
+    stage = Stage(clock, groups="ab", labels={"pool": "x"})
+    found = examine(stage.fleet, {}, Autoscaler(flags), clock.now())
+    assert [each.message for each in found if each.check == "similarity"] == expected

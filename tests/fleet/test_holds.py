@@ -110,10 +110,20 @@ def test_a_node_that_joins_past_the_timeout_is_tainted_and_not_held(clock):
     assert stage[name].taints == (DEVICES_MISSING,)
 
 
-@pytest.mark.parametrize(("warmup", "ends_at"), [({}, 200), ({"timeout": "10m"}, 270)])
-def test_the_hold_ends_before_the_autoscalers_provision_time(clock, warmup, ends_at):
-    stage = Stage(clock, warmup=warmup)
-    stage.fleet.state("a").provision_time = 300
+@pytest.mark.parametrize(
+    ("policy", "revealed", "ends_at"),
+    [
+        ({}, 300, 270),
+        ({}, 1800, 600),
+        ({"warmup": {"timeout": "25m"}}, 900, 810),
+        ({"warmup": {"timeout": "25m"}}, None, 1500),
+        ({"warmup": {"settle": "12m"}}, 900, 780),
+        ({"options": {"max_node_provision_time": "30m"}}, None, 1200),
+    ],
+)
+def test_the_hold_ends_before_the_autoscalers_provision_time(clock, policy, revealed, ends_at):
+    stage = Stage(clock, **policy)
+    stage.fleet.state("a").provision_time = revealed
     name = stage.buy()
     clock.sleep(ends_at - 1)
     assert stage.is_held(name)
@@ -167,7 +177,7 @@ def test_without_a_cluster_a_settle_time_runs_from_the_first_question(clock):
     assert [stage.is_held(name), stage.is_held(name)] == [False, False]
 
 
-def test_a_dra_node_is_released_one_refresh_after_its_slices_and_never_labelled(clock):
+def test_a_dra_node_is_released_one_loop_after_its_slices_and_never_labelled(clock):
     stage = Stage(clock, dra={"driver": "gpu.example.com"})
     name = stage.buy(GPU)
     stage.run(10)
@@ -175,8 +185,9 @@ def test_a_dra_node_is_released_one_refresh_after_its_slices_and_never_labelled(
     stage.cluster.slices.add((name, "gpu.example.com"))
     stage.run(3)
     assert stage[name].annotations == {"scalebridge/released": "ready"}
-    assert [stage.is_held(name), stage.is_held(name)] == [True, True]
-    stage.fleet.refresh()
+    for _ in ("before this loop's Refresh", "after it"):
+        assert stage.is_held(name)
+        stage.fleet.refresh()
     assert not stage.is_held(name)
     assert stage[name].labels == {}
 
@@ -230,3 +241,41 @@ def test_conflicts_are_warned_of_once(clock, capsys):
     output = capsys.readouterr().out
     assert output.count("must not register with the GPU label key accelerator") == 1
     assert output.count("share `balance: twins` but differ in shape") == 1
+
+
+def test_a_timeout_missed_while_the_api_server_was_away_is_made_up_for(clock):
+    stage = Stage(clock)
+    name = stage.buy()
+    assert stage.is_held(name)
+    stage.cluster.away = True
+    stage.run(900)
+    assert not stage.is_held(name)
+    stage.cluster.away = False
+    stage.run(1)
+    assert stage[name].taints == (DEVICES_MISSING,)
+
+
+def test_an_old_machine_that_fills_an_order_is_held(clock):
+    stage = Stage(clock)
+    stage.fleet.order(1)
+    stage.fleet.write()
+    stage.cloud.progress()
+    stage.cloud.live = {key: replace(m, created_at=1.0) for key, m in stage.cloud.live.items()}
+    assert stage.is_held(stage.join())
+
+
+@pytest.mark.parametrize("policy", [{"time_slices": 4}, {"devices": {"nvidia.com/gpu": 7}}])
+def test_a_divided_gpu_is_held_even_with_the_clouds_label(clock, policy):
+    stage = Stage(clock)
+    stage.policies = [{"match": "a", **policy}]
+    stage.restart()
+    assert stage.is_held(stage.buy(GPU, labels={"accelerator": "nvidia"}))
+
+
+def test_our_gpu_label_goes_when_the_node_is_partitioned_but_not_for_a_plugin_restart(clock):
+    stage = Stage(clock)
+    name = stage.buy(GPU)
+    for devices, labels in [(GPU, 1), ({}, 1), (MIG, 0)]:
+        stage.advertise(name, devices)
+        stage.run(1)
+        assert len(stage[name].labels) == labels

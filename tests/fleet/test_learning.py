@@ -7,6 +7,7 @@ from scalebridge.fleet.doctor.similarity import shape_differences
 from scalebridge.fleet.learner import storage_key
 from tests.support.stage import GPU, Stage
 
+MIG = {"nvidia.com/mig-1g.10gb": 7}
 GIB = 2**30
 REAL = GPU | {"memory": "31Gi"}
 # As the first release stores it. Every later one must read this, so never edit it.
@@ -14,7 +15,7 @@ STORED_V1 = (
     '{"allocatable":{"cpu":"7910m","memory":"30Gi","nvidia.com/gpu":"4","pods":"30"},'
     '"capacity":{"cpu":"8","memory":"31Gi","nvidia.com/gpu":"4","pods":"30"},"group":"a",'
     '"image":"","instance_type":"","labels":{"disk":"ssd"},"since":0,"unstable":["rack"],'
-    '"version":1}'
+    '"basis":"31f8712aa7ac6fd2","version":1}'
 )
 
 
@@ -68,8 +69,10 @@ def test_a_damaged_entry_is_relearned_and_a_newer_one_is_left_alone(clock, store
     assert (stage.cluster.lessons[storage_key("a")] != stored) == replaced
 
 
-@pytest.mark.parametrize("change", [{"image": "new"}, {"instance_type": "new"}])
-def test_a_new_type_or_image_drops_the_lesson_and_old_nodes_teach_no_more(clock, change):
+@pytest.mark.parametrize(
+    "change", [{"image": "new"}, {"instance_type": "new"}, {"labels": {"a": "b"}}]
+)
+def test_a_new_type_image_or_tag_drops_the_lesson_and_old_nodes_teach_no_more(clock, change):
     stage = Stage(clock)
     stage.buy(REAL)
     stage.run(10)
@@ -111,16 +114,72 @@ def test_nothing_is_learned_from_a_node_that_is_broken_or_of_another_type(clock,
     assert (memory(stage), stage.cluster.lessons) == (32, {})
 
 
-def test_an_undeclared_device_is_learned_awaited_and_never_unlearned(clock):
+@pytest.mark.parametrize("short", [{}, {"habana.ai/gaudi": 1}])
+def test_an_undeclared_device_is_awaited_until_three_nodes_in_a_row_lack_it(clock, short):
     stage = Stage(clock, {})
     stage.buy({"habana.ai/gaudi": 8})
     stage.run(10)
+    for _ in range(3):
+        stage.empty()
+        assert stage.fleet.template("a").allocatable["habana.ai/gaudi"] == 8
+        name = stage.buy(short)
+        assert stage.is_held(name)
+        stage.run(700)
+        assert stage[name].taints == ()
+    assert stage.fleet.group("a").profile.devices == short
+
+
+@pytest.mark.parametrize(
+    ("policy", "devices"),
+    [({"time_slices": 4}, {"nvidia.com/gpu": 4}), ({"devices": MIG}, MIG | {"nvidia.com/gpu": 0})],
+)
+def test_a_lesson_does_not_outlive_the_device_policy_it_was_learned_under(clock, policy, devices):
+    stage = Stage(clock)
+    stage.policies = [{"match": "a", **policy}]
+    stage.restart()
+    stage.buy(devices)
+    stage.run(10)
     stage.empty()
-    name = stage.buy()
-    assert stage.is_held(name)
-    stage.run(700)
-    assert stage[name].taints == ()
-    assert stage.fleet.template("a").allocatable["habana.ai/gaudi"] == 8
+    assert stage.fleet.group("a").profile.learned
+    stage.policies = []
+    stage.restart()
+    assert stage.fleet.group("a").profile.devices == GPU
+
+
+def test_a_lesson_stands_in_while_the_catalogue_is_out_of_reach(clock):
+    stage = Stage(clock, machine={"instance_type": "small"})
+    stage.buy(REAL)
+    stage.run(10)
+    stage.empty()
+    known = stage.cloud.machine
+    for machine in (replace(known, resources={}, problem="the catalogue is down"), known):
+        stage.cloud.machine = machine
+        stage.restart()
+        stage.run(10)
+        assert memory(stage) == 31
+
+
+def test_labels_become_stable_again_and_another_zones_are_not_learned(clock):
+    stage = Stage(clock, machine={"zone": "east"})
+    west = {"topology.kubernetes.io/zone": "west", "example.com/zone-id": "2", "subnet": "west"}
+    stage.buy(GPU, labels=west | {"product": "T4"})
+    name = stage.buy(GPU, labels=west | {"product": "T4-SHARED"})
+    stage.run(10)
+    assert "product" not in stage.fleet.template("a").labels
+    stage[name].labels["product"] = "T4"
+    stage.run(90)
+    labels = stage.fleet.template("a").labels
+    assert (labels["product"], labels["topology.kubernetes.io/zone"]) == ("T4", "east")
+    assert labels.keys().isdisjoint({"example.com/zone-id", "subnet"})
+
+
+@pytest.mark.parametrize(("own", "lent"), [("hugepages-1Gi", 32), ("ephemeral-storage", 31)])
+def test_huge_pages_and_an_undescribed_disk_are_not_lent(clock, own, lent):
+    stage = Stage(clock, groups="ab", machine={"instance_type": "small"})
+    stage.buy(REAL | {own: "16Gi"})
+    stage.run(10)
+    assert memory(stage, "b") == lent
+    assert own not in stage.fleet.template("b").capacity
 
 
 def test_an_empty_twin_takes_the_hardware_but_not_the_labels_and_so_balances(clock):

@@ -165,3 +165,20 @@ def test_a_secret_in_a_backends_text_is_hidden(cloud):
     fleet = SteppedFleet(cloud.backend(), secret="hunter2")
     assert fleet.failures()[0].message == "bad key [hidden]"
     assert "bad key [hidden]" in fleet.group("a").profile.problem
+
+
+def test_a_backend_that_hangs_is_named_once_and_refuses_writes(cloud, capsys):
+    backend = cloud.backend()
+    fleet = SteppedFleet(backend)
+
+    def hang():
+        for _ in range(10):
+            fleet.clock.sleep(10)
+            fleet.tick()
+        refusals.append(fleet.pollers["cloud"].outage(fleet.state("a")))
+        return [cloud.read()]
+
+    backend.list_groups, refusals = hang, []
+    fleet.poll()
+    assert "backend cloud is failing: it has not answered" in str(refusals[0])
+    assert capsys.readouterr().out.count("backend hangs") == 1

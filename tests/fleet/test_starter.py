@@ -95,6 +95,7 @@ def test_a_claim_that_no_node_satisfies_buys_three_machines_in_all(clock):
             assert sum(cloud.capacity for cloud in stage.clouds.values()) == 1
         stage.empty()
     assert bought(stage) == 3
+    assert stage.cluster.events.count(("pod", "LastStart")) == 1
 
 
 def test_the_back_off_outlasts_the_pod_and_ends_when_a_claim_is_allocated(clock):
@@ -104,9 +105,19 @@ def test_the_back_off_outlasts_the_pod_and_ends_when_a_claim_is_allocated(clock)
         add_pod(stage, name)
         stage.run(150)
         stage.cloud.progress()
+        stage.run(2)
         stage.empty()
         assert bought(stage) == total
     claims = stage.cluster.all_claims
     claims["ml/first"] = replace(claims["ml/first"], allocated=True)
     stage.run(3)
     assert bought(stage) == 2
+
+
+def test_stock_outs_do_not_use_up_a_pods_starts(clock):
+    stage = make_stage(clock)
+    add_pod(stage)
+    for orders in range(1, 6):
+        stage.run(300)
+        assert bought(stage) == orders
+        stage.fleet.cancel("a", -1)

@@ -52,12 +52,13 @@ class Cluster:
             }
             self.api.request("POST", self._pods, body=body)
 
-    def placements(self):
+    def placements(self, **selector):
         """Each pod's node, or None while it is pending."""
-        return [pod["spec"].get("nodeName") for pod in self.api.list(self._pods)]
+        specs = [pod["spec"] for pod in self.api.list(self._pods)]
+        return [s.get("nodeName") for s in specs if selector.items() <= s["nodeSelector"].items()]
 
-    def all_scheduled(self):
-        placements = self.placements()
+    def all_scheduled(self, **selector):
+        placements = self.placements(**selector)
         return bool(placements) and all(placements)
 
     def all_judged(self):

@@ -1,5 +1,6 @@
 """A stepped fleet with a cluster held in memory, for rules that play out over minutes."""
 
+import uuid
 from dataclasses import replace
 
 from scalebridge.backend import KubernetesError, Machine, NodeRef
@@ -104,7 +105,7 @@ class Stage:
         defaults = {"ready": True, "labels": {}, "annotations": {}, "taints": ()}
         self.cluster.all_nodes[name] = Node(
             name=name,
-            uid=name,
+            uid=str(uuid.uuid4()),
             version="1",
             provider_id=provider_id,
             created_at=self.clock.now(),

@@ -10,6 +10,7 @@ import structlog
 
 from scalebridge.backend import Backend, Clock, Group, NodeRef
 from scalebridge.backend.context import Once
+from scalebridge.backend.loading import FailedBackend
 from scalebridge.fleet.admission import Admitted, admit_cancellation, admit_growth, admit_removal
 from scalebridge.fleet.directory import Directory, is_stand_in
 from scalebridge.fleet.doctor.policies import check_policies
@@ -118,6 +119,8 @@ class Fleet:
                 with state.lock:
                     state.expire()
         self.holds.forget_departed()
+        for poller in self.pollers.values():
+            poller.report_hang()
         if self.ready.is_set():
             self._advise()
         else:
@@ -253,7 +256,12 @@ class Fleet:
             # A partial list of groups makes the autoscaler forget its open scale-ups.
             if len(waiting) == len(pollers):
                 return
-            if left > 0 and (waiting or any(poller.is_describing() for poller in pollers)):
+            hopeless = {
+                p.gateway.name for p in pollers if isinstance(p.gateway.backend, FailedBackend)
+            }
+            if left > 0 and (
+                set(waiting) - hopeless or any(poller.is_describing() for poller in pollers)
+            ):
                 return
             # Only briefly for one group, which must not keep all the others from scaling.
             if left > START_PATIENCE - _GROUP_PATIENCE and any(p.expects_more() for p in pollers):

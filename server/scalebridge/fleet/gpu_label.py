@@ -20,6 +20,10 @@ def needs_own_label(profile: Profile) -> str:
         return "its devices come through DRA"
     if others := sorted(profile.required.keys() - {NVIDIA_GPU}):
         return f"it has {', '.join(others)}"
+    policy, cards = profile.policy, profile.described.capacity().get(NVIDIA_GPU)
+    if policy.time_slices > 1 or (cards and (policy.devices or {}).get(NVIDIA_GPU, 0) > cards):
+        # The autoscaler would stop waiting at the first one, before the card has been divided.
+        return "its GPUs are divided"
     if profile.policy.warmup.settle:
         return "it has a settle time"
     return ""

@@ -19,10 +19,8 @@ READY, TIMED_OUT = "ready", "timed-out"
 
 def timeout_of(state: GroupState) -> float:
     """Always shorter than the provision time, past which the autoscaler backs the group off."""
-    wanted = state.view.profile.policy.warmup.timeout
-    if wanted is None:
-        return state.provision_time * 2 / 3
-    return wanted if wanted < state.provision_time else state.provision_time * 0.9
+    wanted, limit = state.view.profile.warmup_timeout, state.provision_time
+    return limit * 0.9 if limit and wanted >= limit else wanted
 
 
 def deadline_of(state: GroupState, key: str | None) -> float:
@@ -74,6 +72,10 @@ class Holds:
     def has(self, key: str) -> bool:
         return key in self._holds
 
+    def ran_out(self, key: str) -> bool:
+        """Whether the timer ended its hold, with no word from the cluster."""
+        return key in self._settled
+
     def held(self, state: GroupState) -> dict[str, Hold]:
         now = self._clock.now()
         return {
@@ -113,9 +115,10 @@ class Holds:
             if hold is None or not profile.machine.dra_driver:
                 return outcome
             # It lists ResourceSlices before nodes, so only its next loop is sure to have them.
+            # With DRA it asks before a loop's Refresh, so that loop begins by the second one.
             if hold.release_seen_in is None:
                 hold.release_seen_in = self.refreshes
-            return outcome if self.refreshes > hold.release_seen_in else ""
+            return outcome if self.refreshes >= hold.release_seen_in + 2 else ""
         if self._timer_only and not (profile.devices or profile.machine.dra_driver):
             settled = hold and now >= hold.since + profile.policy.warmup.settle
             return "timer" if settled or key in self._settled else ""

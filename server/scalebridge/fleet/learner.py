@@ -8,11 +8,13 @@ from decimal import Decimal
 
 import structlog
 
-from scalebridge.backend import Clock, Machine, is_device
+from scalebridge.backend import Clock, Machine
 from scalebridge.fleet.directory import Directory
+from scalebridge.fleet.holds import RELEASED, TIMED_OUT
 from scalebridge.fleet.lesson import Lesson, NewerFormat
 from scalebridge.fleet.marking import is_warming, lacking
 from scalebridge.fleet.nodes import Cluster, Node
+from scalebridge.fleet.profile import Profile
 from scalebridge.fleet.state import GroupState
 
 log = structlog.get_logger()
@@ -23,6 +25,8 @@ _PER_NODE = re.compile(
     r"^scalebridge/|^cluster-autoscaler\.kubernetes\.io/|hostname|timestamp|instance-id|serial"
     r"|uuid|upgrade-state|exclude-from-external-load-balancers"
 )
+_UNLEARN_AFTER = 3
+_ZONE = "topology.kubernetes.io/zone"
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 
@@ -39,6 +43,7 @@ class Learner:
         self._lessons: dict[str, Lesson] = {}
         self._unsaved: dict[str, str] = {}
         self._problems: dict[str, ValueError] = {}
+        self._short_nodes: dict[str, set[str]] = {}
         self._loaded = False
 
     def load(self) -> None:
@@ -70,9 +75,9 @@ class Learner:
         if not profile.policy.learn or not (described.resources or described.instance_type):
             return
         before = self._lessons.get(key)
-        lesson = before or Lesson(instance_type=described.instance_type, image=described.image)
-        if not lesson.is_for(described):
-            lesson = Lesson(instance_type=described.instance_type, image=described.image, since=now)
+        lesson = before or Lesson.blank(described, profile.policy)
+        if not lesson.is_for(described, profile.policy):
+            lesson = Lesson.blank(described, profile.policy, since=now)
 
         healthy = [
             node
@@ -83,28 +88,39 @@ class Learner:
             and _is_same_type(node, described)
             and not is_warming(state, machine, node, gpu_label, now)
             and lacking(node, profile.required, profile, self._cluster) == []
-            and all(node.allocatable.get(name) for name in profile.devices)
         ]
-        if teachers := [node for node in healthy if now - node.created_at > _MATURE] or healthy:
-            lesson = _distil(lesson, teachers)
+        healthy = self._with_learned_devices(state, healthy)
+        mature = [node for node in healthy if now - node.created_at > _MATURE]
+        if healthy:
+            lesson = _distil(lesson, mature or healthy, described, settled=len(mature) > 1)
         if lesson != before and (before or lesson.capacity):
             self._lessons = {**self._lessons, key: lesson}
             self._unsaved[key] = state.id
 
     def apply(self) -> None:
-        states = list(self._directory.groups.values())
-        own = {state: self._lessons.get(storage_key(state.id)) for state in states}
-        by_model = {
-            _model(state): lesson
-            for state, lesson in own.items()
-            if lesson and lesson.fits(state.view.profile.described)
-        }
+        own: dict[GroupState, Lesson | None] = {}
+        for state in self._directory.groups.values():
+            lesson, profile = self._lessons.get(storage_key(state.id)), state.view.profile
+            own[state] = (
+                lesson if lesson and lesson.fits(profile.described, profile.policy) else None
+            )
+        lenders = {_model(s): lesson for s, lesson in own.items() if lesson and _can_lend(lesson)}
         for state, lesson in own.items():
-            described = state.view.profile.described
-            if not (lesson and lesson.fits(described)) and described.instance_type:
-                lesson = _borrowed(by_model.get(_model(state)))
+            if lesson is None and state.view.profile.described.instance_type:
+                lender = lenders.get(_model(state))
+                lesson = lender and _borrow(lender, state.view.profile)
             with state.lock:
                 state.learn(lesson)
+
+    def _with_learned_devices(self, state: GroupState, nodes: list[Node]) -> list[Node]:
+        """One node without a device that nobody declared is faulty; several mean it is gone."""
+        profile = state.view.profile
+        if whole := [n for n in nodes if not lacking(n, profile.devices, profile, self._cluster)]:
+            self._short_nodes.pop(state.id, None)
+            return whole
+        short = self._short_nodes.setdefault(state.id, set())
+        short.update(node.uid for node in nodes if node.annotations.get(RELEASED) == TIMED_OUT)
+        return [node for node in nodes if node.uid in short] if len(short) >= _UNLEARN_AFTER else []
 
 
 def _is_same_type(node: Node, described: Machine) -> bool:
@@ -112,16 +128,22 @@ def _is_same_type(node: Node, described: Machine) -> bool:
     return not expected or node.labels.get(_INSTANCE_TYPE, expected).lower() == expected
 
 
-def _distil(lesson: Lesson, nodes: Sequence[Node]) -> Lesson:
+def _distil(lesson: Lesson, nodes: Sequence[Node], described: Machine, *, settled: bool) -> Lesson:
     """Keep what all the nodes agree on, and the least of each resource."""
+    zone = described.node_labels("node").get(_ZONE)
     values: dict[str, set[str]] = {}
     for node in nodes:
+        own_zone = node.labels.get(_ZONE)
         for key, value in node.labels.items():
-            values.setdefault(key, set()).add(value)
+            is_local = value == own_zone or "zone" in key or "topology" in key
+            if not (is_local and zone and zone != own_zone):
+                values.setdefault(key, set()).add(value)
     values = {key: seen for key, seen in values.items() if not _PER_NODE.search(key)}
-    unstable = lesson.unstable | {key for key, seen in values.items() if len(seen) > 1}
+    differing = {key for key, seen in values.items() if len(seen) > 1}
+    # One node left over cannot show that a label has become stable.
+    unstable = frozenset(differing) if settled else lesson.unstable | differing
     labels = {
-        key: nodes[0].labels[key]
+        key: min(values[key])
         for key in values.keys() - unstable
         if all(node.labels.get(key, node.name) != node.name for node in nodes)
     }
@@ -145,9 +167,22 @@ def _model(state: GroupState) -> object:
     return state.gateway.name, machine.instance_type, machine.image, shape
 
 
-def _borrowed(lesson: Lesson | None) -> Lesson | None:
+def _can_lend(lesson: Lesson) -> bool:
+    """Huge pages are a group's own choice, and come out of its allocatable memory."""
+    return not any(n for name, n in lesson.capacity.items() if name.startswith("hugepages-"))
+
+
+def _borrow(lesson: Lesson, profile: Profile) -> Lesson:
     """A twin's hardware is this group's too. Its labels, devices and pod limit need not be."""
-    if lesson is None:
-        return None
-    capacity = {k: n for k, n in lesson.capacity.items() if not is_device(k) and k != "pods"}
-    return replace(lesson, capacity=capacity, labels={})
+    described = profile.described
+    shared = {"cpu", "memory", *({"ephemeral-storage"} & described.resources.keys())}
+    capacity = {
+        name: amount
+        for name, amount in lesson.capacity.items()
+        if name in shared or name.startswith("hugepages-")
+    }
+    return replace(
+        Lesson.blank(described, profile.policy),
+        capacity=capacity,
+        allocatable={name: n for name, n in lesson.allocatable.items() if name in capacity},
+    )

@@ -1,14 +1,17 @@
 """What a group's real nodes have shown, and the form in which that is stored."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Self
 
-from scalebridge.backend import Machine, format_quantity, parse_quantity
+from scalebridge.backend import Machine, format_quantity, is_device, parse_quantity
+from scalebridge.fleet.policy import Policy
 
 VERSION = 1
+_PARTIAL = "partial-"
 
 
 class NewerFormat(ValueError):
@@ -20,8 +23,11 @@ class Lesson:
     instance_type: str
     image: str
 
+    basis: str
+    """A digest of what was declared. Once that changes, the lesson would contradict it."""
+
     since: float = 0
-    """When the type or image last changed. Older machines say nothing of the new ones."""
+    """When any of those last changed. Older machines say nothing of the new ones."""
 
     capacity: Mapping[str, Decimal] = field(default_factory=dict)
     allocatable: Mapping[str, Decimal] = field(default_factory=dict)
@@ -30,11 +36,22 @@ class Lesson:
     unstable: frozenset[str] = frozenset()
     """Label keys that have had different values on different nodes."""
 
-    def is_for(self, machine: Machine) -> bool:
-        return (self.instance_type, self.image) == (machine.instance_type, machine.image)
+    @classmethod
+    def blank(cls, machine: Machine, policy: Policy, since: float = 0) -> Self:
+        basis = _basis(machine, policy)
+        return cls(
+            instance_type=machine.instance_type, image=machine.image, basis=basis, since=since
+        )
 
-    def fits(self, machine: Machine) -> bool:
-        return bool(self.capacity) and self.is_for(machine)
+    def is_for(self, machine: Machine, policy: Policy) -> bool:
+        now = self.blank(machine, policy)
+        # While a catalogue is out of reach the description is partial, which is no change.
+        outage = now.basis.startswith(_PARTIAL) and not self.basis.startswith(_PARTIAL)
+        same_machine = (self.instance_type, self.image) == (now.instance_type, now.image)
+        return same_machine and (outage or self.basis == now.basis)
+
+    def fits(self, machine: Machine, policy: Policy) -> bool:
+        return bool(self.capacity) and self.is_for(machine, policy)
 
     def correct(self, machine: Machine) -> Machine:
         known = machine.node_labels("node")
@@ -43,10 +60,12 @@ class Lesson:
         held_back = {
             name: max(amount - self.allocatable.get(name, amount), Decimal(0))
             for name, amount in self.capacity.items()
+            if not is_device(name)
         }
+        devices = {name: n for name, n in self.allocatable.items() if is_device(name)}
         return replace(
             machine,
-            resources={**machine.resources, **self.capacity},
+            resources={**machine.resources, **self.capacity, **devices},
             reserved={**machine.reserved, **held_back},
             labels={**machine.labels, **labels},
         )
@@ -57,6 +76,7 @@ class Lesson:
             "group": group_id,
             "instance_type": self.instance_type,
             "image": self.image,
+            "basis": self.basis,
             "since": self.since,
             "capacity": {name: format_quantity(n) for name, n in self.capacity.items()},
             "allocatable": {name: format_quantity(n) for name, n in self.allocatable.items()},
@@ -75,6 +95,7 @@ class Lesson:
             lesson = cls(
                 instance_type=document["instance_type"],
                 image=document["image"],
+                basis=str(document["basis"]),
                 since=float(document["since"]),
                 capacity={k: parse_quantity(v) for k, v in document["capacity"].items()},
                 allocatable={k: parse_quantity(v) for k, v in document["allocatable"].items()},
@@ -85,3 +106,21 @@ class Lesson:
         except (KeyError, TypeError, AttributeError, RecursionError) as error:
             raise ValueError(f"it is damaged ({type(error).__name__}: {error})") from None
         return lesson
+
+
+def _basis(machine: Machine, policy: Policy) -> str:
+    """Stored, so what goes into it must not change."""
+    devices = {name: n for name, n in policy.resources.items() if is_device(name)}
+    declared = [
+        {name: format_quantity(n) for name, n in amounts.items()}
+        for amounts in (machine.capacity(), machine.allocatable(), policy.devices or {}, devices)
+    ]
+    facts = [
+        declared,
+        dict(machine.labels),
+        machine.dra_driver,
+        policy.dra.driver,
+        policy.time_slices,
+    ]
+    digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+    return digest if "cpu" in machine.resources else _PARTIAL + digest

@@ -1,5 +1,6 @@
 """Decides what to write on a node: its release, its labels, the taint of a timeout."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from scalebridge.backend import Taint
@@ -9,6 +10,9 @@ from scalebridge.fleet.nodes import Cluster, Node, NodeEdit
 from scalebridge.fleet.profile import NVIDIA_GPU, Amounts, Profile
 from scalebridge.fleet.state import GroupState
 from scalebridge.fleet.template import BALANCE_LABEL
+
+OUR_LABELS = "scalebridge/labels"
+_MIG = "nvidia.com/mig-"
 
 # Under this prefix every release treats the node as unready, so it is not copied as a template.
 # The effect keeps no driver off the node.
@@ -51,21 +55,28 @@ def lacking(node: Node, wanted: Amounts, profile: Profile, cluster: Cluster) -> 
 
 
 def is_warming(state: GroupState, key: str, node: Node, gpu_label: str, now: float) -> bool:
-    return (
-        state.view.profile.warms_up
-        and RELEASED not in node.annotations
-        and gpu_label not in node.labels
-        and now < deadline_of(state, key)
-    )
+    return _can_be_held(state.view.profile, node, gpu_label) and now < deadline_of(state, key)
+
+
+def _can_be_held(profile: Profile, node: Node, gpu_label: str) -> bool:
+    return profile.warms_up and RELEASED not in node.annotations and gpu_label not in node.labels
 
 
 def mark(
-    state: GroupState, key: str, node: Node, gpu_label: str, cluster: Cluster, now: float
+    state: GroupState,
+    key: str,
+    node: Node,
+    gpu_label: str,
+    cluster: Cluster,
+    now: float,
+    *,
+    was_held: bool,
 ) -> Marking:
     profile, marking = state.view.profile, Marking()
     edit = marking.edit
-    _balance(profile, node, edit)
 
+    # A long-running node is neither released nor tainted.
+    is_new = was_held or now < max(deadline_of(state, key), node.created_at + timeout_of(state))
     broken = lacking(node, profile.required, profile, cluster)
     if DEVICES_MISSING in node.taints:
         if broken == [] or not profile.warms_up:
@@ -73,14 +84,17 @@ def mark(
             edit.annotations[RELEASED] = READY
             marking.notice = Notice("DevicesAppeared", "Its devices have appeared after all")
         marking.waiting = broken is None
-    elif profile.warms_up and RELEASED not in node.annotations and gpu_label not in node.labels:
+    elif is_new and _can_be_held(profile, node, gpu_label):
         _release(state, key, node, cluster, broken, now, marking)
 
     # Any other labelled node is unready for good on some releases, and is drained while busy.
-    value = gpu_label_value(profile)
-    released = not (marking.waiting or edit.add_taint) and broken == []
-    if value and released and node.allocatable.get(NVIDIA_GPU) and gpu_label not in node.labels:
-        edit.labels[gpu_label] = value
+    wanted, value = {BALANCE_LABEL: profile.policy.balance}, gpu_label_value(profile)
+    if node.allocatable.get(NVIDIA_GPU):
+        if not value or (broken == [] and not (marking.waiting or edit.add_taint)):
+            wanted[gpu_label] = value
+    elif not value or any(n for name, n in node.allocatable.items() if name.startswith(_MIG)):
+        wanted[gpu_label] = None
+    _label(node, wanted, edit)
     return marking
 
 
@@ -95,8 +109,6 @@ def _release(
 ) -> None:
     profile, edit = state.view.profile, marking.edit
     deadline, timeout = deadline_of(state, key), timeout_of(state)
-    if now >= max(deadline, node.created_at + timeout):
-        return  # a long-running node is left as it is
     awaited = lacking(node, profile.devices, profile, cluster)
     if awaited is None:
         marking.waiting = True
@@ -124,8 +136,13 @@ def _release(
         marking.notice = Notice("WarmupTimedOut", message, warning=True)
 
 
-def _balance(profile: Profile, node: Node, edit: NodeEdit) -> None:
-    """An annotation of the same name records the value we wrote; any other is left alone."""
-    wanted, current = profile.policy.balance, node.labels.get(BALANCE_LABEL)
-    if current != wanted and current in (None, node.annotations.get(BALANCE_LABEL)):
-        edit.labels[BALANCE_LABEL] = edit.annotations[BALANCE_LABEL] = wanted
+def _label(node: Node, wanted: Mapping[str, str | None], edit: NodeEdit) -> None:
+    """Change only labels that are absent, or that our annotation records as our own."""
+    pairs = (pair.partition("=") for pair in node.annotations.get(OUR_LABELS, "").split(","))
+    ours = {key: value for key, _, value in pairs if node.labels.get(key) == value}
+    for key, value in wanted.items():
+        if node.labels.get(key) != value and (key in ours or key not in node.labels):
+            edit.labels[key] = value
+    if edit.labels:
+        record = [f"{key}={value}" for key, value in {**ours, **edit.labels}.items() if value]
+        edit.annotations[OUR_LABELS] = ",".join(sorted(record)) or None

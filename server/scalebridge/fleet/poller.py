@@ -28,6 +28,7 @@ from scalebridge.fleet.writer import Writer
 log = structlog.get_logger()
 
 HUNG_AFTER = 60.0
+_HUNG = f"it has not answered for over {HUNG_AFTER:.0f}s"
 _FIRST_DESCRIPTION_WAIT = 20.0
 
 
@@ -68,6 +69,7 @@ class Poller:
         self._error: BackendError | None = None
         self._failures = 0
         self._polling_since: float | None = None
+        self._hang_reported: float | None = None
         self._describers = ThreadPoolExecutor(4, f"describe {gateway.name}")
         self._wanted = threading.Event()
         self._stopped = threading.Event()
@@ -107,8 +109,15 @@ class Poller:
         """Why the backend is known to be failing, or empty."""
         since = self._polling_since
         if since is not None and self._clock.monotonic() - since > HUNG_AFTER:
-            return f"it has not answered for over {HUNG_AFTER:.0f}s"
+            return _HUNG
         return explain(error) if (error := self._error) else ""
+
+    def report_hang(self) -> None:
+        """The poll thread cannot say that it is stuck."""
+        since = self._polling_since
+        if since not in (None, self._hang_reported) and self.problem() == _HUNG:
+            self._hang_reported = since
+            log.error("backend hangs; the last snapshot stays in use", backend=self.gateway.name)
 
     def outage(self, state: GroupState) -> Refusal | None:
         if problem := self.problem():

@@ -43,6 +43,12 @@ class Profile:
     warnings: tuple[str, ...]
 
     @property
+    def warmup_timeout(self) -> float:
+        """As wanted; the autoscaler's provision time may cut it short."""
+        warmup, provision_time = self.policy.warmup, self.options.max_node_provision_time or 900
+        return warmup.timeout or max(provision_time * 2 / 3, warmup.settle + 60)
+
+    @property
     def device_classes(self) -> tuple[str, ...]:
         """Drivers conventionally name their device class after themselves."""
         driver = self.machine.dra_driver
@@ -62,7 +68,7 @@ def make_profile(
 
     declared = _under_policy(described, described, policy)
     machine = declared
-    if lesson := lesson if lesson and policy.learn and lesson.fits(described) else None:
+    if lesson := lesson if lesson and policy.learn and lesson.fits(described, policy) else None:
         machine = _under_policy(lesson.correct(described), described, policy)
     capacity, allocatable = machine.capacity(), machine.allocatable()
 

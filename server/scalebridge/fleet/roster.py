@@ -32,7 +32,11 @@ class Roster:
         self.ordered_at = {
             key: at
             for key, machine in machines.items()
-            if (at := (machine.created_at or now) if key in new else self.ordered_at.get(key))
+            if (
+                at := (machine.created_at or now)
+                if key in new
+                else (self.ordered_at.get(key) or machine.created_at)
+            )
         }
         self.machines = machines
         return [key for key in new if machines[key].state is not InstanceState.DELETING]

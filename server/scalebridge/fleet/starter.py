@@ -19,6 +19,8 @@ from scalebridge.fleet.state import GroupState
 log = structlog.get_logger()
 
 TRIES_PER_POD = 3
+# An order that brings no machine costs nothing, so it is repeated for as long as the pod waits.
+_REORDER_AFTER = 300.0
 _FIRST_BACK_OFF, _LONGEST_BACK_OFF = 600.0, 86400.0
 
 
@@ -36,8 +38,13 @@ class Start:
     """A start whose claims have not been allocated."""
 
     claims: tuple[str, ...]
-    in_a_row: int
+    pod: Pod
     next_at: float
+
+    in_a_row: int
+    """How many machines have been bought to no avail."""
+
+    filled: bool = False
 
 
 class Starter:
@@ -65,6 +72,8 @@ class Starter:
             for group_id, start in self._starts.items()
             if not any(claims[name].allocated for name in start.claims if name in claims)
         }
+        for group in groups:
+            self._note_arrival(group, now)
         templates = {state: self._fleet.template(state.id) for state in groups} if pods else {}
         for pod in pods:
             wanted = _open_claims(pod, claims)
@@ -82,18 +91,31 @@ class Starter:
             elif state := self._choose(waiter, matching, now):
                 self._start(state, pod, tuple(wanted), waiter, now)
 
+    def _note_arrival(self, state: GroupState, now: float) -> None:
+        start = self._starts.get(state.id)
+        machines = state.view.machines.values()
+        if not start or start.filled or not any(m.state is InstanceState.RUNNING for m in machines):
+            return
+        start.next_at = now + min(_FIRST_BACK_OFF * 2 ** min(start.in_a_row, 10), _LONGEST_BACK_OFF)
+        start.filled, start.in_a_row = True, start.in_a_row + 1
+        if waiter := self._waiters.get(start.pod.uid):
+            waiter.tries += 1
+            if waiter.tries == TRIES_PER_POD:
+                message = "This is the last node started for it; check that its claim can be met"
+                self._cluster.announce(start.pod, "LastStart", message, warning=True)
+
     def _is_growing(self, state: GroupState) -> bool:
-        entries = state.view.entries(state.roster.node_ids)
-        if any(e.state is InstanceState.CREATING and not e.failure for e in entries):
+        view, roster = state.view, state.roster
+        if view.last_order is not None or self._fleet.holds.held(state):
             return True
         # A cloud may call a machine running well before its Node registers.
-        recent = self._clock.now() - state.provision_time
-        unregistered = (
-            key not in state.roster.node_ids and state.roster.ordered_at.get(key, 0) > recent
-            for key in state.roster.live(dict(state.view.machines))
-            if not state.view.machines[key].failure
+        recent = self._clock.now() - (state.provision_time or 900)
+        return any(
+            machine.state is InstanceState.CREATING
+            or (key not in roster.node_ids and roster.ordered_at.get(key, 0) > recent)
+            for key, machine in view.machines.items()
+            if not machine.failure and machine.state is not InstanceState.DELETING
         )
-        return bool(self._fleet.holds.held(state)) or any(unregistered)
 
     def _choose(self, waiter: Waiter, matching: list[GroupState], now: float) -> GroupState | None:
         # One group per pod: while the machine bought for it exists, it gets no other.
@@ -118,19 +140,17 @@ class Starter:
         subject = f"pod {pod.namespace}/{pod.name}"
         about = {"caller": f"scalebridge, for {subject}", "group": state.id, "delta": 1}
         earlier = self._starts[state.id].in_a_row if state.id in self._starts else 0
+        self._starts[state.id] = Start(claims, pod, now + _REORDER_AFTER, earlier)
         try:
             self._fleet.grow(state.id, 1, str(about["caller"])).wait(0)
         except Refusal as refusal:
-            self._starts[state.id] = Start(claims, earlier, now + 60)
             log.warning("write", **about, outcome="refused", reason=str(refusal))
             return
         log.info("write", **about, outcome="pending")
-        back_off = min(_FIRST_BACK_OFF * 2 ** min(earlier, 10), _LONGEST_BACK_OFF)
-        self._starts[state.id] = Start(claims, earlier + 1, now + back_off)
-        waiter.tries, waiter.group_id, waiter.since = waiter.tries + 1, state.id, now
+        waiter.group_id, waiter.since = state.id, now
         self._count.labels(state.id).inc()
-        message = f"Starting the first node of {state.id} (try {waiter.tries} of {TRIES_PER_POD})"
-        self._cluster.announce(pod, "StartedGroup", message, warning=waiter.tries > 1)
+        message = f"Starting the first node of {state.id}"
+        self._cluster.announce(pod, "StartedGroup", message, warning=False)
 
 
 def _open_claims(pod: Pod, claims: Mapping[str, Claim]) -> dict[str, Claim]:

@@ -55,8 +55,8 @@ class GroupState:
         self.listeners: list[Callable[[], None]] = []
 
         self.unreadable: BackendError | None = None
-        self.provision_time = 900.0
-        """How long the autoscaler waits for this group's machines, as its last call implied."""
+        self.provision_time: float | None = None
+        """How long the autoscaler waits for this group's machines, once a call has shown it."""
 
         self.sending = False
         self.throttled_until = -math.inf
@@ -96,7 +96,7 @@ class GroupState:
                 self._review_removal(write, fresh)
         filled = self.slots.reconcile(group.unfilled, len(arrived), group.failure)
         for key, slot in zip(arrived, filled, strict=False):
-            self.roster.ordered_at[key] = min(self.roster.ordered_at[key], slot.ordered_at)
+            self.roster.ordered_at[key] = slot.ordered_at
         self.publish()
         return True
 

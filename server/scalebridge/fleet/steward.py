@@ -139,7 +139,10 @@ class Steward:
             return now - node.created_at < 30  # its machine may be in the next poll
         state, key = found
         state.roster.node_ids[key] = node.provider_id
-        marking = mark(state, key, node, self._fleet.gpu_label(), self._cluster, now)
+        was_held = self._fleet.holds.has(key) or self._fleet.holds.ran_out(key)
+        marking = mark(
+            state, key, node, self._fleet.gpu_label(), self._cluster, now, was_held=was_held
+        )
         if state.view.profile.machine.dra_driver and RELEASED in marking.edit.annotations:
             urgent = marking.edit.add_taint is not None
             if not urgent and now < self._complete_at.setdefault(node.uid, now) + _SLICE_HEAD_START:

@@ -29,7 +29,7 @@ from scalebridge.fleet.readings import (
 )
 from scalebridge.fleet.refusal import Refusal, explain
 from scalebridge.fleet.slots import Stage
-from scalebridge.fleet.state import REMOVAL_LIFE, GroupState
+from scalebridge.fleet.state import GROWTH_LIFE, REMOVAL_LIFE, GroupState
 from scalebridge.fleet.writes import Cancellation, Growth, Removal, Write
 
 log = structlog.get_logger()
@@ -143,6 +143,10 @@ class Writer:
             return None
         if group.target + count > state.view.profile.max_size:
             self._set_back(write, Conflict("earlier removals have not made room yet"))
+            return None
+        if state.slots.to_withdraw() and state.clock.monotonic() < write.expires - GROWTH_LIFE / 2:
+            # A size that still holds cancelled capacity would order that anew.
+            self._set_back(write, Conflict("earlier orders have not been cancelled yet"))
             return None
         state.slots.move(write.slots, Stage.SENT)
         if count != write.sent:

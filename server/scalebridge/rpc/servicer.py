@@ -84,6 +84,8 @@ class Servicer:
         options = _options(state, request)
         if (seconds := wire.read_provision_time(options or request.defaults)) > 0:
             state.provision_time = seconds
+            if (profile := state.view.profile).warms_up and profile.warmup_timeout >= seconds:
+                state.warn_once("its warm-up is cut short; raise --max-node-provision-time")
         return pb.NodeGroupAutoscalingOptionsResponse(nodeGroupAutoscalingOptions=options)
 
     def PricingNodePrice(

@@ -103,7 +103,10 @@ def _check_twins(
 ) -> Iterator[Finding]:
     """Say why groups of about the same size would not balance by the default rules."""
     by_label = any(state.view.profile.policy.balance for state in samples)
-    by_label |= bool(autoscaler.values("--balancing-label"))
+    keys = autoscaler.values("--balancing-label")
+    balances = autoscaler.arguments is None or "true" in autoscaler.values(
+        "--balance-similar-node-groups"
+    )
     ignored = autoscaler.values("--balancing-ignore-label")
     firsts: list[GroupState] = []
     for state in samples:
@@ -120,12 +123,17 @@ def _check_twins(
             k: v for k, v in label_differences(a.labels, b.labels).items() if k not in ignored
         }
         reasons = [*shape_differences(a, b), *labels.values()]
-        if by_label:
+        if keys and all(key in a.labels and a.labels[key] == b.labels.get(key) for key in keys):
+            reasons = []
+        elif by_label or keys:
             reasons.insert(0, "they share no balancing label")
         elif len(reasons) == len(labels):
             flags = " ".join(f"--balancing-ignore-label={key}" for key in labels)
             remedy += f" (which needs --balancing-label), or else start the autoscaler with {flags}"
-        if reasons:
+        if not (reasons or balances):
+            remedy = "Start the autoscaler with --balance-similar-node-groups"
+            yield Finding("info", "similarity", subject, "similar, but not balanced", remedy)
+        elif reasons:
             yield Finding(
                 "info", "similarity", subject, f"not similar: {'; '.join(reasons)}", remedy
             )

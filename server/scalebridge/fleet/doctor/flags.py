@@ -34,7 +34,17 @@ def needed_flags(views: Sequence[GroupView], autoscaler: Autoscaler) -> list[str
     has_dra = any(view.profile.machine.dra_driver for view in views)
     if has_dra and autoscaler.minor in (None, 32, 33, 34):
         flags.append(f"{_DRA_FLAG}=true")
-    longest = max((view.profile.policy.warmup.timeout or 0 for view in views), default=0)
+    # A group's own provision time reaches only these releases.
+    takes_options = autoscaler.minor in (None, *range(29, 35))
+    longest = max(
+        (
+            view.profile.warmup_timeout
+            for view in views
+            if view.profile.warms_up
+            and not (takes_options and view.profile.options.max_node_provision_time)
+        ),
+        default=0,
+    )
     if longest >= _provision_time(autoscaler):
         flags.append(f"--max-node-provision-time={longest // 60 + 5:.0f}m")
     return flags

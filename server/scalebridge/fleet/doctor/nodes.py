@@ -13,6 +13,7 @@ from scalebridge.fleet.profile import NVIDIA_GPU, devices_in
 from scalebridge.fleet.state import GroupState
 from scalebridge.fleet.template import BALANCE_LABEL, Template
 
+_STARTUP = 900
 # Kubernetes and the autoscaler put these on and take them off.
 _PASSING_TAINTS = ("kubernetes.io/", "ClusterAutoscaler")
 
@@ -28,17 +29,20 @@ def check_labels(
     mislabelled: list[str] = []
     gpuless: list[str] = []
     for key, node in members.items():
-        has_gpu = bool(node.allocatable.get(NVIDIA_GPU))
+        has_gpu, old = bool(node.allocatable.get(NVIDIA_GPU)), now - node.created_at > _STARTUP
         if gpu_label not in node.labels:
             if has_gpu and state and not dra and not is_warming(state, key, node, gpu_label, now):
                 unlabelled.append(node.name)
-        elif has_gpu:
-            continue
-        elif profile and NVIDIA_GPU in profile.devices and not dra:
-            if now - node.created_at > 900:
-                (mislabelled if devices_in(node.allocatable) else gpuless).append(node.name)
-        else:
-            mislabelled.append(node.name)
+        elif not has_gpu:
+            expects_gpu = profile is None or (NVIDIA_GPU in profile.devices and not dra)
+            has_mig = any(
+                name.startswith("nvidia.com/mig-") for name in devices_in(node.allocatable)
+            )
+            if has_mig or not expects_gpu or (old and profile is None):
+                mislabelled.append(node.name)
+        short = profile and any(node.allocatable.get(k, 0) < n for k, n in profile.required.items())
+        if DEVICES_MISSING in node.taints or (old and short):
+            gpuless.append(node.name)
 
     if unlabelled:
         yield Finding(
@@ -59,9 +63,8 @@ def check_labels(
             f"autoscaler can treat them as unready for good: {some(mislabelled)}",
             f"Remove the label from them and from their configuration{another_key}",
         )
-    gpuless += [node.name for node in members.values() if DEVICES_MISSING in node.taints]
     if gpuless:
-        message = f"the devices of these nodes never appeared: {some(set(gpuless))}"
+        message = f"these nodes lack devices that the group declares: {some(gpuless)}"
         remedy = "Check their drivers, or correct `devices` in the group's policy"
         yield Finding("error", "devices-missing", subject, message, remedy)
     if profile and (value := profile.policy.balance):
@@ -97,7 +100,7 @@ def check_provider_ids(
                     "Correct the kubelet's --provider-id, or the cloud controller manager",
                 )
             elif machine.state is InstanceState.RUNNING and (
-                now - (machine.created_at or 0) > state.provision_time
+                now - (machine.created_at or 0) > (state.provision_time or _STARTUP)
             ):
                 unregistered.append(machine.provider_id)
         if unregistered:
@@ -118,7 +121,7 @@ def check_provider_ids(
 
 def check_template(group_id: str, template: Template, node: Node) -> Iterator[Finding]:
     subject = f"group {group_id}, template against node {node.name}"
-    for difference in shape_differences(template, node):
+    for difference in shape_differences(template, node, strict=False):
         remedy = "Correct `resources`, `reserved` or `devices` in its policy, or let it be learned"
         yield Finding("warning", "template", subject, difference, remedy)
     for key, difference in label_differences(template.labels, node.labels).items():

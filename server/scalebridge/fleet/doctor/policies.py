@@ -18,7 +18,7 @@ def check_policies(
             yield from _check_without_cluster(view)
         if value := view.profile.policy.balance:
             first = first_with.setdefault(value, view)
-            if differences := shape_differences(first.profile, view.profile):
+            if differences := shape_differences(first.profile, view.profile, strict=False):
                 yield Finding(
                     "warning",
                     "balance-shape",

@@ -28,7 +28,8 @@ class Shaped(Protocol):
     def allocatable(self) -> Mapping[str, Decimal]: ...
 
 
-def shape_differences(first: Shaped, second: Shaped) -> list[str]:
+def shape_differences(first: Shaped, second: Shaped, *, strict: bool = True) -> list[str]:
+    """To the autoscaler, which is `strict`, an amount of zero is not the same as none."""
     differences = []
     for field, a, b in (
         ("capacity", first.capacity, second.capacity),
@@ -39,6 +40,8 @@ def shape_differences(first: Shaped, second: Shaped) -> list[str]:
             if field == "capacity":
                 tolerance = _MEMORY_TOLERANCE if name == "memory" else Decimal(0)
             x, y = a.get(name), b.get(name)
+            if not (strict or x or y):
+                continue
             if x is None or y is None or abs(x - y) > max(x, y) * tolerance:
                 differences.append(f"{field} {name} is {_shown(x)} against {_shown(y)}")
     return differences
