@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/bin:$(PATH)
 
-.PHONY: run test lint format proto tools
+.PHONY: run test test-example lint format proto tools
 
 # Serve the simulated cloud, or pass ARGS="--config FILE".
 run: $(VENV)/.installed
@@ -13,6 +13,13 @@ run: $(VENV)/.installed
 # ARGS go to pytest.
 test: lint
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+# As a provider team would: a clean environment, with both packages installed and not linked.
+test-example:
+	@set -e; clean=$$(mktemp -d); trap 'rm -rf "$$clean"' EXIT; \
+	$(PYTHON) -m venv "$$clean"; \
+	"$$clean/bin/python" -m pip install --quiet '.[test]' ./examples/filecloud; \
+	"$$clean/bin/pytest" -q -p no:cacheprovider examples/filecloud
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check

@@ -1,6 +1,7 @@
 import socket
 import subprocess
 import sys
+import threading
 import zipfile
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
+from scalebridge.backend import loading
 from tests.support.client import SERVICE, refused
 from tests.support.service import SCALEBRIDGE, group, simulated
 from tests.support.waiting import eventually
@@ -29,18 +31,23 @@ class Leaky(SimulatedBackend):
         token = self.settings.token.get_secret_value()
         self.context.log.warning("sent %s\\nforged line \\x1b[2J", token)
         raise Rejected(f"bad token {token}")
+
+class Buggy(SimulatedBackend):
+    def __init__(self, settings, context):
+        raise KeyError("oops")
 """
 
 
 @pytest.fixture
 def plugins(tmp_path):
-    """The environment in which two outside backends are installed."""
+    """The environment in which three outside backends are installed."""
     (tmp_path / "leaky.py").write_text(PLUGIN)
     info = tmp_path / "leaky-1.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Name: leaky\nVersion: 1\n")
     (info / "entry_points.txt").write_text(
         "[scalebridge.backends]\nleaky = leaky:Leaky\nbroken = no_such_module:Backend\n"
+        "buggy = leaky:Buggy\n"
     )
     return {"PYTHONPATH": str(tmp_path), "TOKEN": "hunter2/x"}
 
@@ -113,6 +120,22 @@ def test_a_backend_that_cannot_be_imported_is_named(fail_to_start, plugins):
     status, errors = fail_to_start({"type": "broken"}, env=plugins)
     assert status == 2
     assert "backend 'broken' cannot be imported" in errors
+
+
+@pytest.mark.parametrize(("kind", "cause"), [("broken", "no_such_module"), ("buggy", "KeyError")])
+def test_a_backend_that_cannot_start_harms_no_other(serve, plugins, kind, cause):
+    service = serve({"type": kind, "groups": []}, simulated(group()), env=plugins)
+    service.client.increase("a", 1)
+    assert cause in eventually(lambda: service.events(backend=kind, level="warning"))[0]["reason"]
+    assert service.metric("scalebridge_backend_up") == 1
+
+
+def test_start_up_code_that_hangs_is_given_up(monkeypatch):
+    monkeypatch.setattr(loading, "START_TIMEOUT", 0.01)
+    release = threading.Event()
+    with pytest.raises(loading.CannotStart, match="slow: it is still at it"):
+        loading.guarded(release.wait, "slow")
+    release.set()
 
 
 def test_a_duplicate_group_id_names_both_backends(fail_to_start):

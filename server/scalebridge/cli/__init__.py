@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 import click
 
@@ -91,3 +92,53 @@ def doctor(
     from scalebridge.cli.doctor import run
 
     raise SystemExit(run(config_path, output, autoscaler_version, autoscaler_flags))
+
+
+@main.command()
+@click.argument("address")
+@click.option("--cert", type=click.File("rb"), help="The client certificate, for mutual TLS.")
+@click.option("--key", type=click.File("rb"), help="Its private key.")
+@click.option("--ca", type=click.File("rb"), help="The authority of the server's certificate.")
+@click.option("--nodes", type=click.File("rb"), help="Output of `kubectl get nodes -o json`.")
+@click.option("--junit", type=click.File("w", "utf-8", lazy=False), help="Write JUnit XML here.")
+@click.option("--buy", is_flag=True, help="Also run the checks that buy machines, in --group.")
+@click.option("--group", help="A group that no autoscaler is managing, best an empty one.")
+@click.option("--boot-timeout", default="15m", show_default=True, help="For a machine to start.")
+@click.option("--before-delete", metavar="COMMAND", help="Run with each provider id to delete.")
+def conformance(
+    address: str,
+    cert: IO[bytes] | None,
+    key: IO[bytes] | None,
+    ca: IO[bytes] | None,
+    nodes: IO[bytes] | None,
+    junit: IO[str] | None,
+    buy: bool,
+    group: str | None,
+    boot_timeout: str,
+    before_delete: str | None,
+) -> None:
+    """Test any externalgrpc server at ADDRESS against the contract. Exits 1 on a failure.
+
+    It only reads, unless --buy is given.
+    """
+    from scalebridge.backend import parse_duration
+    from scalebridge.cli.conformance import command_hook, read_provider_ids, run
+    from scalebridge.conformance.purchase import Permission
+    from scalebridge.conformance.server import Server, open_channel
+
+    if buy != bool(group):
+        raise click.UsageError("--buy and --group go together")
+    files = [file.read() for file in (ca, key, cert) if file]
+    if len(files) not in (0, 3):
+        raise click.UsageError("mutual TLS needs all of --cert, --key and --ca")
+    try:
+        timeout = parse_duration(boot_timeout)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--boot-timeout") from None
+    hook = command_hook(before_delete)
+    permission = (
+        Permission(group_id=group, boot_timeout=timeout, before_delete=hook) if group else None
+    )
+    with open_channel(address, *files) as channel:
+        server = Server(channel, provider_ids=read_provider_ids(nodes) if nodes else ())
+        raise SystemExit(run(server, permission, junit))

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, SecretStr, Va
 from pydantic_core import ErrorDetails
 
 from scalebridge.backend import Backend, Duration, Settings, SettingsError
-from scalebridge.backend.loading import load_backend
+from scalebridge.backend.loading import CannotStart, load_backend
 from scalebridge.backend.settings import LabelKey
 from scalebridge.cli.document import ConfigError, Document, KeyPath
 from scalebridge.cluster.settings import KubernetesSettings
@@ -79,7 +79,7 @@ class Config(Settings):
 class BackendConfig:
     name: str
     prefix: str
-    kind: type[Backend[Any]]
+    kind: type[Backend[Any]] | CannotStart
     settings: Settings
 
 
@@ -122,13 +122,16 @@ class ConfigFile:
             raise self.document.error(("admin_listen",), "it equals `listen`; use another port")
 
     def _backend(self, index: int, entry: BackendEntry) -> BackendConfig:
-        with self.blame("backends", index):
-            kind = load_backend(entry.type)
         alike = sum(other.type == entry.type for other in self.config.backends[: index + 1])
         name = entry.name or (entry.type if alike == 1 else f"{entry.type}-{alike}")
         if any(other.name == name for other in self.backends):
             message = f"another backend is named {name!r}; give this one a different name"
             raise self.document.error(("backends", index, "name"), message)
+        try:
+            with self.blame("backends", index):
+                kind = load_backend(entry.type)
+        except CannotStart as error:
+            return BackendConfig(name, entry.prefix, error, Settings())
         settings = self._validate(kind.settings_class, entry.model_extra, ("backends", index))
         return BackendConfig(name, entry.prefix, kind, settings)
 

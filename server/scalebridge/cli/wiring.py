@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from scalebridge.backend import Backend, Clock, Context, SettingsError
+from scalebridge.backend.loading import CannotStart, FailedBackend, guarded
 from scalebridge.cli.config import BackendConfig, ConfigFile
 from scalebridge.fleet.fleet import Fleet, FleetSettings
 from scalebridge.fleet.secrets import Secrets
@@ -38,6 +39,9 @@ def assemble(file: ConfigFile, secrets: Secrets, *, dry_run: bool) -> Parts:
         )
         with file.blame("backends", index):
             backends.append(_construct(entry, context, secrets))
+    failed = [backend for backend in backends if isinstance(backend, FailedBackend)]
+    if len(failed) == len(backends):
+        raise file.document.error(("backends",), "; ".join(backend.reason for backend in failed))
     settings = FleetSettings(
         policies=config.policies,
         poll_interval=config.poll_interval,
@@ -66,10 +70,13 @@ def _connect(file: ConfigFile, secrets: Secrets) -> "LiveCluster | None":
 
 
 def _construct(entry: BackendConfig, context: Context, secrets: Secrets) -> Backend[Any]:
+    if isinstance(kind := entry.kind, CannotStart):
+        return FailedBackend(context, str(kind))
     try:
-        return entry.kind(entry.settings, context)
+        return guarded(
+            lambda: kind(entry.settings, context), f"backend {entry.name!r} cannot start"
+        )
     except SettingsError as error:
         raise SettingsError(secrets.scrub(str(error)), key=error.key) from None
-    except Exception as error:
-        cause = secrets.scrub(f"{type(error).__name__}: {error}")
-        raise SettingsError(f"backend {entry.name!r} cannot start: {cause}") from None
+    except CannotStart as error:
+        return FailedBackend(context, secrets.scrub(str(error)))

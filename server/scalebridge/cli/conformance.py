@@ -1,0 +1,71 @@
+"""`scalebridge conformance`."""
+
+import json
+import shlex
+import signal
+import subprocess
+from collections.abc import Callable
+from typing import IO
+
+import click
+
+from scalebridge.cli.logs import printable
+from scalebridge.conformance.check import Broken, Result
+from scalebridge.conformance.purchase import CannotBuy, Permission
+from scalebridge.conformance.report import as_junit, as_text
+from scalebridge.conformance.runner import Unreachable, await_server, run_checks
+from scalebridge.conformance.server import Server
+
+_START_TIMEOUT = 10
+
+
+def run(server: Server, permission: Permission | None, junit: IO[str] | None) -> int:
+    """Return the exit status."""
+    results: dict[str, Result] = {}
+    interrupted = False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        await_server(server, _START_TIMEOUT)
+        if permission:
+            notice = "Even after Ctrl-C, they are given back before this ends."
+            click.echo(f"Buying machines in {permission.group_id}. {notice}", err=True)
+        run_checks(server, permission, lambda result: results.update({result.name: result}))
+    except Unreachable as error:
+        remedy = "check the address, and whether it needs --cert, --key and --ca"
+        raise click.ClickException(printable(f"{error}; {remedy}")) from None
+    except CannotBuy as error:
+        raise click.BadParameter(printable(str(error)), param_hint="--group") from None
+    except KeyboardInterrupt:
+        interrupted = True
+        results["finished"] = Result(
+            "finished", "Every check runs.", "failed", "interrupted", "is untested"
+        )
+    click.echo(as_text(results.values()), err=bool(junit and junit.name == "<stdout>"))
+    if junit:
+        junit.write(as_junit(results.values()))
+    return 130 if interrupted else int(any(r.status == "failed" for r in results.values()))
+
+
+def read_provider_ids(file: IO[bytes]) -> list[str]:
+    try:
+        nodes = json.load(file)["items"]
+        return [each for node in nodes if (each := str(node["spec"].get("providerID", "")))]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        message = "it is not the output of `kubectl get nodes -o json`"
+        raise click.BadParameter(message, param_hint="--nodes") from None
+
+
+def command_hook(command: str | None) -> Callable[[str], None]:
+    try:
+        words = shlex.split(command or "")
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--before-delete") from None
+
+    def hook(provider_id: str) -> None:
+        try:
+            if words:
+                subprocess.run([*words, provider_id], check=True, timeout=300)
+        except (OSError, subprocess.SubprocessError) as error:
+            raise Broken(f"--before-delete failed: {error}") from None
+
+    return hook

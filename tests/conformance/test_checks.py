@@ -1,0 +1,133 @@
+"""Each check must fail for a server with the defect that it is there to find."""
+
+import pytest
+
+from scalebridge.conformance.purchase import CannotBuy, Permission
+from scalebridge.conformance.report import fit_releases
+from scalebridge.conformance.runner import NAMES, run_checks
+from scalebridge.conformance.server import Server, open_channel
+from tests.conformance.toy import Toy
+
+BUY = Permission(group_id="a", boot_timeout=0.5, patience=0.5)
+NONE, OLD, NEW = "none", "1.25 to 1.34", "1.34.2 to 1.36"
+
+READ_DEFECTS = [
+    ("refresh fails", "refresh-answers", NONE),
+    ("no groups", "groups-are-listed", NONE),
+    ("crossed bounds", "groups-are-valid", NONE),
+    ("groups flicker", "groups-are-stable", NONE),
+    ("negative target", "target-size-answers", NONE),
+    ("one id twice", "instances-are-listed", NONE),
+    ("target without instance", "instances-match-target", NONE),
+    ("no states", "instance-states-are-explicit", NONE),
+    ("error on a running machine", "instance-errors-are-usable", NONE),
+    ("ids keep changing", "instance-ids-are-stable", NONE),
+    ("ids in the wrong case", "instance-ids-match-nodes", NONE),
+    ("lookup needs labels", "instances-resolve", NONE),
+    ("lookup drops bounds", "node-lookup-repeats-bounds", NONE),
+    ("error for a foreign node", "foreign-nodes-have-no-group", NONE),
+    ("template fails", "template-answers", NONE),
+    ("new field only", "template-in-old-field", NEW),
+    ("old field only", "template-in-new-field", OLD),
+    ("two templates", "template-fields-agree", NONE),
+    ("no pods", "template-has-resources", NONE),
+    ("bad quantity", "template-has-resources", NONE),
+    ("no labels", "template-is-schedulable", NONE),
+    ("bad gpu label", "gpu-label-answers", NONE),
+    ("label on gaudi", "gpu-label-needs-known-device", "1.34.3 to 1.36"),
+    ("error for a simulated node", "simulated-nodes-are-accepted", OLD),
+    ("options fail", "options-answer", NONE),
+    ("partial options", "options-are-complete", "1.25 to 1.28, 1.35 to 1.36"),
+    ("echoed options", "options-only-where-safe", "1.25 to 1.26, 1.29 to 1.34"),
+    ("prices read old fields only", "node-prices-are-positive", OLD),
+    ("prices read old fields only", "pod-prices-are-positive", OLD),
+]
+WRITE_DEFECTS = [
+    ("increase is forgotten", "increase-raises-target"),
+    ("increase fails after buying", "increase-raises-target"),
+    ("no placeholders", "increase-lists-instances"),
+    ("never boots", "orders-run-or-fail"),
+    ("decrease kills", "decrease-spares-running-machines"),
+    ("OK after a failed delete", "delete-removes-the-named-instance"),
+    ("OK after a failed delete", "purchases-are-returned"),
+    ("delete takes the newest", "delete-removes-the-named-instance"),
+    ("repeat deletes another", "delete-is-idempotent"),
+    ("decrease grows", "decrease-never-grows"),
+    ("cleanup stops it", "cleanup-is-harmless"),
+]
+
+
+def run(toy, permission=None):
+    results = {}
+    with toy.serving() as address, open_channel(address) as channel:
+        server = Server(channel, provider_ids=list(toy.machines))
+        run_checks(server, permission, lambda result: results.update({result.name: result}))
+    assert list(results) == NAMES
+    return results
+
+
+def failed(results):
+    return {name for name, result in results.items() if result.status == "failed"}
+
+
+def test_every_check_has_a_defect_that_proves_it():
+    assert {row[1] for row in READ_DEFECTS + WRITE_DEFECTS} == set(NAMES)
+
+
+@pytest.mark.parametrize("size", [0, 2])
+def test_a_sound_server_without_our_extras_passes_and_gets_its_machines_back(size):
+    toy = Toy(size=size)
+    before = list(toy.machines)
+    results = run(toy, BUY)
+    assert (failed(results), fit_releases(results.values())) == (set(), "1.25 to 1.36")
+    assert results["instances-resolve"].status == "passed"
+    assert toy.machines == before
+
+
+@pytest.mark.parametrize(("defect", "check", "fit_for"), READ_DEFECTS)
+def test_a_read_defect_fails_its_check_and_nothing_is_written(defect, check, fit_for):
+    toy = Toy(defect, size=2)
+    results = run(toy)
+    assert check in failed(results)
+    assert len(failed(results)) <= 2
+    assert fit_releases(results.values()) == fit_for
+    assert not [method for method in toy.calls if "crease" in method]
+    assert not {"Cleanup", "NodeGroupDeleteNodes"} & set(toy.calls)
+
+
+@pytest.mark.parametrize(("defect", "check"), WRITE_DEFECTS)
+def test_a_write_defect_fails_its_check_and_what_was_bought_goes_back(defect, check):
+    toy = Toy(defect)
+    results = run(toy, BUY)
+    assert check in failed(results)
+    returned = results["purchases-are-returned"]
+    assert (returned.status == "passed") == (not toy.machines and not toy.phantoms)
+    assert all(machine in returned.detail for machine in toy.machines)
+    assert not toy.machines or "delete" in defect
+
+
+@pytest.mark.parametrize(
+    ("gap", "check", "fit_for"),
+    [
+        ("no templates", "template-answers", "1.31.4 to 1.36"),
+        ("no options", "options-answer", "1.30 to 1.36"),
+    ],
+)
+def test_what_is_optional_is_a_skip(gap, check, fit_for):
+    results = run(Toy(gap))
+    assert (failed(results), results[check].status) == (set(), "skipped")
+    assert fit_releases(results.values()) == fit_for
+
+
+@pytest.mark.parametrize(
+    ("toy", "group", "cause"),
+    [
+        (Toy(), "b", "no group"),
+        (Toy(size=9), "a", "maximum"),
+        (Toy("never boots", 1), "a", "growing"),
+    ],
+)
+def test_it_buys_only_where_it_can_tell_its_own_machines(toy, group, cause):
+    with pytest.raises(CannotBuy, match=cause):
+        run(toy, Permission(group_id=group))
+    assert "NodeGroupIncreaseSize" not in toy.calls
