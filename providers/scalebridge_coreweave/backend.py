@@ -143,7 +143,7 @@ class CoreWeaveBackend(Backend[CoreWeaveSettings]):
 
         They may have pods again, so putting the taint back is not an option.
         """
-        if not ledger.reprieved:
+        if self.context.read_only or not ledger.reprieved:
             return
         pool, names = ledger.pool, ", ".join(node.metadata.name for node in ledger.reprieved)
         news = f"pool {pool.name}: the autoscaler took its deletion taint off {names}"
@@ -167,7 +167,9 @@ class CoreWeaveBackend(Backend[CoreWeaveSettings]):
         for node in ledger.rivals(drained):
             try:
                 pods = self._api.pods(node.metadata.name)
-            except Rejected:
+            except Rejected as error:
+                if error.code != "Forbidden":
+                    raise
                 self.context.warn_once(
                     f"pool {name}: without permission to list pods, a removal cannot wait for "
                     "other nodes' drains, and CoreWeave may take a node that is still draining"

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from scalebridge.backend import Unavailable
+from scalebridge.backend import Rejected
 
 POOL_NAME_LABEL = "compute.coreweave.com/node-pool"
 POOL_UID_LABEL = "compute.coreweave.com/node-pool-uid"
@@ -26,7 +26,7 @@ class Model(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             field = ".".join(map(str, first["loc"])) or "its value"
-            raise Unavailable(f"{what} is malformed: {field}: {first['msg']}") from None
+            raise Rejected(f"{what} is malformed: {field}: {first['msg']}") from None
 
 
 class Metadata(Model):

@@ -7,7 +7,7 @@ add only optional fields, and never change the meaning of one.
 import json
 from typing import Literal
 
-from scalebridge.backend import Unavailable
+from scalebridge.backend import Rejected
 from scalebridge_coreweave.objects import Amount, Model, Pool
 
 ANNOTATION = "scalebridge/record"
@@ -53,6 +53,6 @@ def read_record(pool: Pool) -> Record:
     try:
         return Record.read(json.loads(text), what)
     except ValueError:
-        raise Unavailable(f"{what} is not JSON; {remedy}") from None
-    except Unavailable as error:
-        raise Unavailable(f"{error}; if no later release wrote it, {remedy}") from None
+        raise Rejected(f"{what} is not JSON; {remedy}") from None
+    except Rejected as error:
+        raise Rejected(f"{error}; if no later release wrote it, {remedy}") from None

@@ -147,6 +147,17 @@ def test_a_failure_to_give_back_is_logged_and_tried_again(pool, start, link, cap
     assert pool.target() == 3
 
 
+def test_a_dry_run_gives_nothing_back(pool, start, link, clock):
+    victim = pool.names()[0]
+    pool.taint(victim)
+    delete(start(), victim)
+    pool.untaint(victim)
+    backend = link.backend(clock)
+    backend.context.read_only = True
+    (group,) = backend.list_groups()
+    assert (group.target, pool.target()) == (3, 2)
+
+
 def test_a_node_that_coreweave_is_removing_is_not_given_back(pool, start):
     victim = pool.names()[0]
     pool.taint(victim)

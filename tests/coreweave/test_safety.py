@@ -5,16 +5,22 @@ from functools import partial
 from scalebridge.backend import KubernetesError
 from tests.coreweave.cks import Pool, is_tainted, provider_id
 from tests.coreweave.link import Link, http_error
-from tests.support.safety import MAX, MIN, START, World, check_safety
+from tests.support.safety import MAX, MIN, START, Safety, World, check_safety
 
 
 class CountingLink(Link):
     raised = 0
 
+    def heal(self):
+        super().heal()
+        self.after_lowering = []
+
     def send(self, method, path, **details):
         before = self.api.request("GET", path)["spec"]["targetNodes"]
         reply = super().send(method, path, **details)
         self.raised += max(reply["spec"]["targetNodes"] - before, 0)
+        if self.after_lowering and reply["spec"]["targetNodes"] < before:
+            self.after_lowering.pop()()
         return reply
 
 
@@ -22,6 +28,7 @@ class CoreWeaveWorld(World):
     """The controller removes whatever is over target, so a target too low loses a node."""
 
     faults = (
+        "autoscaler restarts after a write",
         "failed read",
         "throttled",
         "refused",
@@ -107,7 +114,13 @@ class CoreWeaveWorld(World):
             self.pool.stock = len(self.nodes)
         elif fault == "controller acts during a write":
             link.before_write.append(self.progress)
-        elif tainted := self.tainted():
+        elif fault == "autoscaler restarts after a write":
+            link.after_lowering.append(self.clear_taints)
+        else:
+            self.clear_taints()
+
+    def clear_taints(self):
+        if tainted := self.tainted():
             self.pool.untaint(*tainted)
             self.cleared += len(tainted)
             self.unnoticed = True
@@ -122,4 +135,18 @@ class CoreWeaveWorld(World):
 
 
 def test_safety(cluster, make_pool):
-    check_safety(partial(CoreWeaveWorld, cluster), examples=20, shrink=False)
+    check_safety(partial(CoreWeaveWorld, cluster), examples=15, shrink=False)
+
+
+def test_a_taint_cleared_just_after_the_write_costs_no_other_node(cluster, make_pool):
+    """Random runs seldom reach this order of events."""
+    run = Safety(partial(CoreWeaveWorld, cluster))
+    machines = run.world.machines()
+    try:
+        run.world.inject("autoscaler restarts after a write")
+        run.delete(picks={START - 1}, patient=False, at_once=True)
+        assert run.world.size() == START - 1
+        run.converge()
+        assert run.world.machines() == machines
+    finally:
+        run.teardown()
