@@ -63,14 +63,17 @@ def control_plane(tmp_path_factory):
         plane.stop()
 
 
-@pytest.fixture
-def cluster(request):
+def _cluster(request):
     """Ask for it before `serve`, so that it cleans up after the service has stopped."""
     named = os.environ.get("SCALEBRIDGE_TEST_KUBECONFIG")
     kubeconfig = Path(named) if named else request.getfixturevalue("control_plane").kubeconfig
     cluster = Cluster(kubeconfig.absolute())
     yield cluster
     cluster.clean_up()
+
+
+cluster = pytest.fixture(_cluster, name="cluster")
+class_cluster = pytest.fixture(_cluster, name="class_cluster", scope="class")
 
 
 @pytest.fixture

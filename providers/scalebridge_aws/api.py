@@ -9,14 +9,13 @@ from botocore import xform_name
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_pascal
 
-from scalebridge.backend import Clock, Throttled, Unavailable
+from scalebridge.backend import Clock, Throttled, Unavailable, follow_pages
 from scalebridge_aws.faults import translate
 from scalebridge_aws.session import Service, Session
 
 Reply = dict[str, Any]
 T = TypeVar("T")
 
-_MOST_PAGES = 1000
 # A listing of many pages would otherwise start again for each throttled one.
 _THROTTLE_PAUSES = (0.3, 1.0)
 
@@ -63,18 +62,16 @@ class Api:
 
     def pages(self, service: Service, operation: str, key: str, **params: Any) -> Iterator[Reply]:
         """The SDK's paginators take a missing list for an empty one, and can page for ever."""
-        tokens: set[str] = set()
-        while True:
-            page = self.read(service, operation, **params)
+
+        def fetch(token: str) -> tuple[Reply, str | None]:
+            page = self.read(
+                service, operation, **params, **({"NextToken": token} if token else {})
+            )
             if key not in page:
                 raise Unavailable(f"{operation} got a malformed reply: it has no {key}")
-            yield page
-            if not (token := page.get("NextToken")):
-                return
-            if token in tokens or len(tokens) >= _MOST_PAGES:
-                raise Unavailable(f"{operation}: the pages do not end")
-            tokens.add(token)
-            params["NextToken"] = token
+            return page, page.get("NextToken")
+
+        return follow_pages(operation, fetch)
 
     def items(self, service: Service, operation: str, key: str, **params: Any) -> Iterator[Reply]:
         for page in self.pages(service, operation, key, **params):

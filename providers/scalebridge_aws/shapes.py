@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import Field
 
+from scalebridge.backend import least_resources
 from scalebridge_aws.api import Model, Reply, parse
 
 MIB = 2**20
@@ -118,16 +119,13 @@ def least_shape(requirements: Reply) -> Shape:
 def smallest(shapes: Sequence[Shape]) -> Shape:
     """The least of each resource, so that a pod that fits the template fits whatever AWS picks."""
     base = min(shapes, key=lambda s: (s.resources.get("cpu", 0), s.resources.get("memory", 0)))
-    least = Counter(
-        {name: min(s.resources.get(name, 0) for s in shapes) for name in base.resources}
-    )
     problems = [problem for shape in shapes for problem in shape.problems]
     if len({shape.arch for shape in shapes}) > 1:
         problems.append(f"it mixes processor architectures, and its template says {base.arch}")
     same_gpu = len({shape.gpu_model for shape in shapes}) == 1
     return replace(
         base,
-        resources=+least,
+        resources=least_resources([shape.resources for shape in shapes]),
         gpu_model=base.gpu_model if same_gpu else "",
         problems=tuple(dict.fromkeys(problems)),
     )

@@ -17,6 +17,9 @@ from scalebridge.backend import (
     SettingsError,
     Throttled,
     Unavailable,
+    follow_pages,
+    never_sent,
+    parse_retry_after,
 )
 from scalebridge_gce.credentials import Tokens, new_session
 from scalebridge_gce.faults import TIMEOUT, classify
@@ -24,8 +27,6 @@ from scalebridge_gce.models import Error, ReplyT, malformed, parse
 from scalebridge_gce.settings import GceSettings
 
 _PAGE_SIZE = 500
-_MOST_PAGES = 1000
-_LONGEST_RETRY_AFTER = 600
 _BESIDE_ITEMS = {"kind", "id", "selfLink", "nextPageToken", "warning"}
 
 
@@ -58,25 +59,19 @@ class Api:
 
     def collect(self, method: str, path: str, key: str = "items", **query: str) -> list[Any]:
         """Every item of every page."""
-        items: list[Any] = []
-        tokens: set[str] = set()
         query["maxResults"] = str(_PAGE_SIZE)
-        while len(tokens) < _MOST_PAGES:
-            page = self.read(method, path, query)
+
+        def fetch(this: str) -> tuple[list[Any], str]:
+            page = self.read(method, path, query | ({"pageToken": this} if this else {}))
             # An empty list is left out of the reply, so any other object could pass for one.
             foreign = page.keys() - _BESIDE_ITEMS or "List" not in str(page.get("kind", "List"))
             found = page.get(key, None if foreign else [])
             token = page.get("nextPageToken") or ""
             if not (isinstance(found, list) and isinstance(token, str)):
                 raise malformed(path, f"it is not a page of {key}")
-            items += found
-            if not token:
-                return items
-            if token in tokens:
-                break
-            tokens.add(token)
-            query["pageToken"] = token
-        raise malformed(path, "its pages never end")
+            return found, token
+
+        return [item for page in follow_pages(path, fetch) for item in page]
 
     def read(self, method: str, path: str, query: Mapping[str, str] = {}) -> dict[str, Any]:
         """The core paces whole polls and writes, but not the reads of one group among many."""
@@ -111,8 +106,7 @@ class Api:
         if response.is_redirect:
             raise Rejected(f"{path}: the reply is a redirect, which is not followed")
         if response.status_code != 200:
-            wait = response.headers.get("Retry-After", "")
-            seconds = min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else None
+            seconds = parse_retry_after(response.headers.get("Retry-After"), self.clock)
             errors = _errors_in(data)
             raise classify(path, response.status_code, errors, write=write, retry_after=seconds)
         if not isinstance(data, dict):
@@ -152,14 +146,7 @@ class Api:
         chain = [error]
         while cause := chain[-1].__cause__ or chain[-1].__context__:
             chain.append(cause)
-        names = {type(each).__name__ for each in chain}
-        unsent = names & {
-            "ConnectTimeout",
-            "NameResolutionError",
-            "NewConnectionError",
-            "SSLCertVerificationError",
-        }
-        kind = OutcomeUnknown if write and not unsent else Unavailable
+        kind = OutcomeUnknown if write and not never_sent(error) else Unavailable
         host = urlsplit(self._base).netloc
         if any(isinstance(each, TimeoutError | requests.Timeout) for each in chain):
             return kind(f"{path}: no answer from {host} in {self.timeout:g}s", code=TIMEOUT)

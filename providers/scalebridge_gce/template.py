@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
 
-from scalebridge.backend import Machine, is_device
+from scalebridge.backend import Machine, is_device, least_resources
 from scalebridge_gce import overhead
 from scalebridge_gce.catalog import Recipe
 from scalebridge_gce.kube_env import KubeEnv, Threshold
@@ -52,8 +52,7 @@ def build_machine(
             amounts["cpu"] = _cpus(recipe, name, each)
             amounts["memory"] = overhead.usable_memory(ram, os, distribution, arch)
         candidates.append(amounts)
-    least = {key: min(amounts.get(key, 0) for amounts in candidates) for key in candidates[0]}
-    resources = {key: Decimal(amount) for key, amount in least.items() if amount}
+    resources = {key: Decimal(amount) for key, amount in least_resources(candidates).items()}
     resources |= env.tags.resources
 
     dra = labels.get(_DRA_LABEL) == "true"

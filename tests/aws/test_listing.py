@@ -83,7 +83,7 @@ def test_ever_new_page_tokens_end(cloud, connect, monkeypatch):
     cloud.script[LIST] += [
         wrapped(f"<AutoScalingGroups/><NextToken>{n}</NextToken>") for n in range(9)
     ]
-    with pytest.raises(Unavailable, match="pages do not end"):
+    with pytest.raises(Unavailable, match="pages never end"):
         connect().list_groups()
 
 

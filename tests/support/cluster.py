@@ -1,6 +1,7 @@
 """One test's view of a cluster. It cleans up only what tests create."""
 
 import secrets
+from datetime import UTC, datetime
 
 import yaml
 
@@ -39,6 +40,21 @@ class Cluster:
                 or TEST_NODE.items() <= node["metadata"].get("annotations", {}).items()
             )
         ]
+
+    def register(self, name, provider_id, resources, labels):
+        """Make a Ready Node, as a stand-in's machine would."""
+        amounts = {"pods": "110"} | {key: str(amount) for key, amount in resources.items()}
+        well_known = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
+        since = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        ready = {"type": "Ready", "status": "True", "lastTransitionTime": since}
+        node = {
+            "metadata": {"name": name, "labels": well_known | labels, "annotations": TEST_NODE},
+            "spec": {"providerID": provider_id},
+            "status": {"capacity": amounts, "allocatable": amounts, "conditions": [ready]},
+        }
+        self.api.request("POST", NODES, body=node)
+        # The API server adds the not-ready taint, and a bare control plane never lifts it.
+        self.patch(f"{NODES}/{name}", {"spec": {"taints": None}})
 
     def add_pods(self, count, resources, selector=ON_SIMULATED, **spec):
         """The selector keeps them off the real nodes of a cluster such as kind."""

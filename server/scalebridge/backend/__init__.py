@@ -26,7 +26,7 @@ from scalebridge.backend.groups import (
     UnreadableGroup,
 )
 from scalebridge.backend.kubernetes import Kubernetes, KubernetesError
-from scalebridge.backend.machine import Machine
+from scalebridge.backend.machine import Machine, least_resources
 from scalebridge.backend.names import Taint, check_label, is_device
 from scalebridge.backend.settings import (
     ConfigPath,
@@ -39,6 +39,7 @@ from scalebridge.backend.settings import (
     Taints,
 )
 from scalebridge.backend.tags import NamedGroup, TemplateTags, read_template_tags
+from scalebridge.backend.transport import follow_pages, never_sent, parse_retry_after
 from scalebridge.backend.units import format_quantity, parse_duration, parse_quantity
 
 __all__ = [
@@ -76,9 +77,13 @@ __all__ = [
     "Unavailable",
     "UnreadableGroup",
     "check_label",
+    "follow_pages",
     "format_quantity",
     "is_device",
+    "least_resources",
+    "never_sent",
     "parse_duration",
     "parse_quantity",
+    "parse_retry_after",
     "read_template_tags",
 ]

@@ -1,12 +1,15 @@
 """The description of a group's machine, from which the core builds the template node."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import TypeVar
 
 from scalebridge.backend.groups import check_types
 from scalebridge.backend.names import Taint, check_label, parse_resource
+
+AmountT = TypeVar("AmountT", bound=Decimal | int | float)
 
 _DEFAULT_PODS = Decimal(110)
 
@@ -93,6 +96,12 @@ class Machine:
             if value := self.labels.get(key, value):
                 labels[key] = labels[older_key] = value
         return labels | dict(self.labels)
+
+
+def least_resources(offers: Sequence[Mapping[str, AmountT]]) -> dict[str, AmountT]:
+    """For a group of several machine types: a pod that fits this fits whichever the cloud picks."""
+    shared = [name for name in (offers[0] if offers else ()) if all(o.get(name) for o in offers)]
+    return {name: min(offer[name] for offer in offers) for name in shared}
 
 
 def _amounts(resources: Mapping[str, Decimal | int | str]) -> dict[str, Decimal]:

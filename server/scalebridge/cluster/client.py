@@ -1,7 +1,6 @@
 """The connection to the API server. lightkube supplies kubeconfig and authentication."""
 
 import json
-import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,14 +8,20 @@ import httpx2 as httpx
 from lightkube.config import client_adapter
 from lightkube.config.kubeconfig import KubeConfig, SingleConfig
 
-from scalebridge.backend import KubernetesError, SettingsError
+from scalebridge.backend import (
+    Clock,
+    KubernetesError,
+    SettingsError,
+    Unavailable,
+    follow_pages,
+    parse_retry_after,
+)
 from scalebridge.cluster.settings import KubernetesSettings
 
 _TIMEOUT = 10
 _WATCH_SECONDS = 60
 # Parsing holds the GIL, so small pages with a pause between them keep calls quick.
 _PAGE_SIZE = 100
-_PAGE_PAUSE = 0.005
 _MOST_PAGES = 10_000
 
 
@@ -63,16 +68,17 @@ class KubernetesClient:
 
     def pages(self, path: str, params: Mapping[str, str] | None = None) -> Iterator[dict[str, Any]]:
         query = {"limit": str(_PAGE_SIZE), **(params or {})}
-        for _ in range(_MOST_PAGES):
-            page = self.request("GET", path, params=query)
+
+        def fetch(token: str) -> tuple[dict[str, Any], str | None]:
+            page = self.request("GET", path, params=query | ({"continue": token} if token else {}))
             if not isinstance(page.get("items"), list):
                 raise KubernetesError(f"GET {path}: the answer is not a list")
-            yield page
-            if not (token := page.get("metadata", {}).get("continue")):
-                return
-            query["continue"] = token
-            time.sleep(_PAGE_PAUSE)
-        raise KubernetesError(f"GET {path}: the list has no end")
+            return page, page.get("metadata", {}).get("continue")
+
+        try:
+            yield from follow_pages(f"GET {path}", fetch, most=_MOST_PAGES)
+        except Unavailable as error:
+            raise KubernetesError(str(error)) from None
 
     def watch(self, path: str, params: Mapping[str, str]) -> Iterator[dict[str, Any]]:
         """Yield events until the server ends the watch."""
@@ -121,9 +127,8 @@ def _failure(request: str, response: httpx.Response) -> KubernetesError:
         message = response.json()["message"]
     except (ValueError, KeyError, TypeError):
         message = response.reason_phrase
-    delay = response.headers.get("Retry-After", "")
     return KubernetesError(
         f"{request}: {response.status_code} {message}",
         status=response.status_code,
-        retry_after=float(delay) if delay.isdecimal() else None,
+        retry_after=parse_retry_after(response.headers.get("Retry-After"), Clock()),
     )

@@ -2,7 +2,7 @@
 
 import threading
 
-from tests.support.cluster import NODES, TEST_NODE
+from tests.support.cluster import NODES
 
 
 class Running:
@@ -18,7 +18,7 @@ class Running:
     def join(self, cluster, scale_set, resources, labels):
         """From now on the set's running VMs are Nodes."""
         self._cluster = cluster
-        self._shapes[scale_set.name] = (resources | {"pods": "110"}, labels)
+        self._shapes[scale_set.name] = (resources, labels)
 
     def stop(self):
         self._stopped.set()
@@ -45,25 +45,5 @@ class Running:
 
     def _register(self, name, scale_set, vm):
         resources, labels = self._shapes[scale_set.name]
-        well_known = {
-            "kubernetes.io/hostname": name,
-            "kubernetes.io/os": "linux",
-            "node.kubernetes.io/instance-type": scale_set.size,
-        }
-        node = {
-            "metadata": {"name": name, "labels": well_known | labels, "annotations": TEST_NODE},
-            "spec": {"providerID": scale_set.provider_id(vm)},
-            "status": {
-                "capacity": resources,
-                "allocatable": resources,
-                "conditions": [{"type": "Ready", "status": "True"}],
-            },
-        }
-        self._cluster.api.request("POST", NODES, body=node)
-        # There is no node controller to lift the not-ready taint that admission adds.
-        self._cluster.api.request(
-            "PATCH",
-            f"{NODES}/{name}",
-            body={"spec": {"taints": None}},
-            content_type="application/merge-patch+json",
-        )
+        labels = {"node.kubernetes.io/instance-type": scale_set.size} | labels
+        self._cluster.register(name, scale_set.provider_id(vm), resources, labels)

@@ -1,0 +1,64 @@
+"""What every backend needs when it talks to a cloud over HTTP."""
+
+import time
+from collections.abc import Callable, Iterator
+from email.utils import parsedate_to_datetime
+from typing import TypeVar
+
+from scalebridge.backend.context import Clock
+from scalebridge.backend.errors import Unavailable
+
+T = TypeVar("T")
+
+_LONGEST_WAIT = 3600.0
+_PAGE_PAUSE = 0.002
+# By name, as each HTTP library has its own classes and this package imports none of them.
+_BEFORE_SENDING = frozenset(
+    {
+        "ConnectTimeout",
+        "ConnectTimeoutError",
+        "ConnectionRefusedError",
+        "NameResolutionError",
+        "NewConnectionError",
+        "SSLCertVerificationError",
+    }
+)
+
+
+def follow_pages(
+    what: str, fetch: Callable[[str], tuple[T, str | None]], *, most: int = 1000
+) -> Iterator[T]:
+    """Yield each page of a listing, or raise `Unavailable` if the pages never end.
+
+    `fetch` takes a page's token or link ("" for the first), and returns it with the next one's.
+    """
+    token, seen = "", set[str]()
+    while token not in seen and len(seen) < most:
+        seen.add(token)
+        page, following = fetch(token)
+        yield page
+        if not following:
+            return
+        token = following
+        time.sleep(_PAGE_PAUSE)  # parsing holds the GIL, which the autoscaler's calls need too
+    raise Unavailable(f"{what}: the pages never end", code="EndlessPages")
+
+
+def parse_retry_after(header: str | None, clock: Clock) -> float | None:
+    """A `Retry-After` header as seconds, whether it gives a count or a date."""
+    try:
+        seconds = float(header or "")
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(header or "").timestamp() - clock.now()
+        except ValueError:
+            return None
+    return min(seconds, _LONGEST_WAIT) if seconds >= 0 else None
+
+
+def never_sent(error: BaseException) -> bool:
+    """Whether a request failed before it left, which makes it `Unavailable` even for a write."""
+    cause: BaseException | None = error
+    while cause and type(cause).__name__ not in _BEFORE_SENDING:
+        cause = cause.__cause__ or cause.__context__
+    return cause is not None
