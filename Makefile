@@ -12,7 +12,7 @@ run: $(VENV)/.installed
 
 # ARGS go to pytest.
 test: lint
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 # As a provider team would: a clean environment, with both packages installed and not linked.
 test-example:

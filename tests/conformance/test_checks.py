@@ -1,5 +1,8 @@
 """Each check must fail for a server with the defect that it is there to find."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from scalebridge.conformance.purchase import CannotBuy, Permission
@@ -131,3 +134,8 @@ def test_it_buys_only_where_it_can_tell_its_own_machines(toy, group, cause):
     with pytest.raises(CannotBuy, match=cause):
         run(toy, Permission(group_id=group))
     assert "NodeGroupIncreaseSize" not in toy.calls
+
+
+def test_the_manual_lists_every_check():
+    page = (Path(__file__).parents[2] / "docs/conformance.md").read_text()
+    assert re.findall(r"^\| `([a-z][-a-z]+)` \|", page, re.MULTILINE) == NAMES

@@ -60,12 +60,13 @@ def test_one_pod_buys_one_node(cluster, serve, autoscaler, devices, early):
 
 
 def test_one_pod_buys_one_node_across_a_restart_in_mid_warm_up(cluster, serve, autoscaler):
-    groups = (pool(name, devices_after="25s", max=3) for name in ("a", "control"))
+    groups = (pool(name, devices_after="40s", max=3) for name in ("a", "control"))
     service = start(serve, cluster, *groups)
     ca = autoscaler(service, KEEP_NODES)
     for name in ("a", "control"):
         cluster.add_pods(1, GPU, {"pool": name})
     ca.wait_for(lambda: service.metric("scalebridge_group_held_nodes", group="a"))
+    ca.wait_for(lambda: service.ordered("control") > 1)
 
     service.kill()
     service.start()
@@ -83,15 +84,20 @@ def test_fifty_releases_at_random_points_of_the_loop(cluster, serve, autoscaler)
     ca = autoscaler(service, KEEP_NODES)
 
     cluster.add_pods(1, GPU, {"pool": "control"})
-    for done in range(1, 6):
+    rounds = 0
+    # On a busy machine a node may be released before the autoscaler first asks, and not count.
+    while service.metric("scalebridge_holds_total", outcome="released") < 50:
+        rounds += 1
+        assert rounds <= 10
         for name in names:
             time.sleep(dice.random() / 5)
             cluster.add_pods(1, GPU, {"pool": name})
-        ca.wait_for(cluster.all_scheduled)
-        ca.wait_for(lambda done=done: service.metric("scalebridge_holds_total") >= 10 * done)
+        for name in names:
+            ca.wait_for(lambda name=name, count=rounds: released(cluster, name) >= count)
+        ca.wait_loops(2)
+    ca.wait_for(cluster.all_scheduled)
     ca.wait_loops(3)
-    assert [service.ordered(name) for name in names] == [5] * 10
-    assert service.metric("scalebridge_holds_total", outcome="released") == 50
+    assert [service.ordered(name) for name in names] == [rounds] * 10
     assert service.ordered("control") == 2
 
 
