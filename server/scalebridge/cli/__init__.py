@@ -1,10 +1,20 @@
 """The `scalebridge` command. Heavy imports stay inside commands, so that --help is quick."""
 
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO
+from typing import IO, NoReturn
 
 import click
+
+
+def _leave(status: int = 0) -> NoReturn:
+    """Exit without joining threads, as one may be stuck in a cloud call."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
 
 config_option = click.option(
     "--config",
@@ -37,7 +47,7 @@ def serve(config_path: Path | None, dry_run: bool, log_format: str, log_level: s
     """Serve the autoscaler until SIGTERM. With no --config: a simulated cloud on loopback."""
     from scalebridge.cli.serving import run
 
-    run(config_path, dry_run=dry_run, log_format=log_format, log_level=log_level)
+    _leave(run(config_path, dry_run=dry_run, log_format=log_format, log_level=log_level))
 
 
 admin_option = click.option(
@@ -60,6 +70,7 @@ def groups(config_path: Path | None, admin_address: str | None, output: str) -> 
     from scalebridge.cli.inspecting import show_groups
 
     show_groups(config_path, admin_address, output)
+    _leave()
 
 
 @main.command()
@@ -72,6 +83,7 @@ def template(group: str, config_path: Path | None, admin_address: str | None, ou
     from scalebridge.cli.inspecting import show_template
 
     show_template(group, config_path, admin_address, output)
+    _leave()
 
 
 @main.command()
@@ -91,7 +103,7 @@ def doctor(
     """
     from scalebridge.cli.doctor import run
 
-    raise SystemExit(run(config_path, output, autoscaler_version, autoscaler_flags))
+    _leave(run(config_path, output, autoscaler_version, autoscaler_flags))
 
 
 @main.command()

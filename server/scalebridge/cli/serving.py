@@ -3,13 +3,11 @@
 import json
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
 
 import click
 import structlog
@@ -158,7 +156,7 @@ class Service:
         return Reply(body, content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-def run(config_path: Path | None, *, dry_run: bool, log_format: str, log_level: str) -> NoReturn:
+def run(config_path: Path | None, *, dry_run: bool, log_format: str, log_level: str) -> int:
     secrets = Secrets()
     configure_logging(log_format, log_level, secrets)
     service = Service(ConfigFile(config_path), secrets, dry_run=dry_run)
@@ -166,11 +164,4 @@ def run(config_path: Path | None, *, dry_run: bool, log_format: str, log_level: 
     if config_path is None:
         addresses = {"rpc": service.rpc.address, "admin": service.admin.address}
         click.echo(_WELCOME.format(service=SERVICE.full_name, **addresses))
-    leave(service.wait())
-
-
-def leave(status: int) -> NoReturn:
-    """Exit without joining threads, as one may be stuck in a cloud call."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status)
+    return service.wait()
