@@ -14,6 +14,8 @@ from scalebridge_azure.operations import Operation
 _LONGEST_LAG = 300.0
 # How long growth waits for a lagging capacity, before it writes the size we worked out.
 _PATIENCE = 6.0
+# The same, where a late drop would cost a running VM. The core gives growth up after 60 s.
+_LONG_PATIENCE = 40.0
 
 
 @dataclass(slots=True)
@@ -29,7 +31,7 @@ class Capacity:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._lag_expires = 0.0
-        self._doubt_expires = float("-inf")
+        self._doubt_expires = self._drop_expected_until = float("-inf")
         self.counted: int | None = None
         """The last capacity that was believable."""
 
@@ -42,6 +44,11 @@ class Capacity:
     def in_doubt(self) -> bool:
         """VMs have just left, and a drop in capacity may yet land on top of a write."""
         return self._clock.monotonic() < self._doubt_expires
+
+    @property
+    def expected_drop(self) -> int:
+        """How far a recent deletion may yet lower whatever capacity is written."""
+        return self.lag if self._clock.monotonic() < self._drop_expected_until else 0
 
     def unfilled(self, live: int) -> int:
         goal = max((self.counted or 0) - self.lag, self.order.goal if self.order else 0)
@@ -59,6 +66,8 @@ class Capacity:
         # VMs that merely vanished add no lag. If the list was wrong about them, a size worked out
         # without them would make Azure delete running machines.
         self.lag += change.deleted - change.returned - max(0, drop - change.vanished)
+        if change.deleted:
+            self._drop_expected_until = now + _LONG_PATIENCE
         if deleting:
             self._lag_expires = now + _LONGEST_LAG
         if drop < 0 or now > self._lag_expires:

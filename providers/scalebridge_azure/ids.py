@@ -13,6 +13,10 @@ def provider_id(arm_id: str) -> str:
     return "azure://" + _RESOURCE_GROUP.sub(lambda match: match[0].lower(), arm_id, count=1)
 
 
+def arm_id(provider_id: str) -> str:
+    return provider_id.removeprefix("azure://")
+
+
 def deletion_id(provider_id: str) -> str:
     """The instance number in a Uniform set, the VM's name in a Flexible one."""
     return provider_id.rpartition("/")[2]

@@ -1,13 +1,25 @@
 """Reading scale sets and their VMs from ARM."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from scalebridge.backend import BackendError, Context, Failure, Throttled, Unavailable
+from scalebridge.backend import (
+    BackendError,
+    Context,
+    Failure,
+    Instance,
+    NotFound,
+    Rejected,
+    Throttled,
+    Unavailable,
+)
 from scalebridge_azure import operations
 from scalebridge_azure.arm import Arm
+from scalebridge_azure.ids import arm_id
 from scalebridge_azure.resources import InstanceView, ScaleSet, Vm
 from scalebridge_azure.tracker import Reading, Tracker
+
+_MOST_LOOKUPS = 5
 
 
 class Inventory:
@@ -39,6 +51,35 @@ class Inventory:
         diagnosis = self._diagnose(scale_set) if tracker.needs_diagnosis(scale_set, vms) else None
         return Reading(scale_set=scale_set, vms=vms, began=began, ended=ended, diagnosis=diagnosis)
 
+    def counted_vms(self, scale_set: ScaleSet) -> int:
+        """The set's own count of its VMs, which does not rest on the list. 0 if it gives none."""
+        if scale_set.flexible:
+            return 0
+        try:
+            return self._view(scale_set).live_vms
+        except Throttled:
+            raise
+        except BackendError:
+            return 0
+
+    def still_there(self, missing: Sequence[Instance]) -> bool:
+        """Whether a VM that the list has stopped showing answers when asked for by name."""
+        for instance in missing[:_MOST_LOOKUPS]:
+            path = arm_id(instance.provider_id)
+            try:
+                reply = self._arm.get(f"read VM {path}", self._arm.url(path))
+            except (NotFound, Rejected):
+                continue
+            vm = Vm.parse(reply.body, f"VM {path}")
+            if vm.id.lower() == path.lower() and vm.state != "deleting":
+                return True
+        return False
+
+    def _view(self, scale_set: ScaleSet) -> InstanceView:
+        url = self._arm.url(f"{self._arm.set_path(scale_set.name)}/instanceView")
+        reply = self._arm.get(f"read the status of scale set {scale_set.name}", url)
+        return InstanceView.parse(reply.body, f"scale set {scale_set.name}")
+
     def _vms(self, scale_set: ScaleSet, on_page: Callable[[], None]) -> list[Vm]:
         path = self._arm.set_path(scale_set.name)
         query = {"$expand": "instanceView"}
@@ -61,10 +102,8 @@ class Inventory:
         name = scale_set.name
         found = None
         if not scale_set.flexible:  # which has no instance view
-            url = self._arm.url(f"{self._arm.set_path(name)}/instanceView")
             try:
-                reply = self._arm.get(f"read the status of scale set {name}", url)
-                found = InstanceView.parse(reply.body, f"scale set {name}").failure
+                found = self._view(scale_set).failure
             except Throttled:
                 return None
             except BackendError as error:

@@ -19,6 +19,8 @@ _UNEXPLAINED = Failure(code="ProvisioningFailed", message="Azure gives no reason
 _ESTABLISHED = 3600.0
 # How long a list may go on showing a VM after its deletion has succeeded.
 _LINGER = 120.0
+# How long a VM that left the list with no deletion is remembered, in case the list was wrong.
+_MEMORY = 3600.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,6 +59,7 @@ class Members:
         self._clock = clock
         self._members: dict[str, _Member] = {}
         self._deletions: dict[str, _Deletion] = {}
+        self._missing: dict[str, tuple[_Member, float]] = {}
         self._listed = False
         self.instances: dict[str, Instance] = {}
         self.nameless = 0
@@ -79,18 +82,29 @@ class Members:
     def creating(self) -> bool:
         return any(i.state is CREATING and not i.failure for i in self.instances.values())
 
+    @property
+    def missing(self) -> tuple[Instance, ...]:
+        """VMs that left the list with no sign of a deletion, the latest first."""
+        return tuple(member.instance for member, _ in reversed(self._missing.values()))
+
     def update(self, vms: Sequence[Vm], cause: Failure | None) -> Change:
         """Take a new list. `cause` is for failed VMs that give no reason of their own."""
         members: dict[str, _Member] = {}
         for vm in vms:
             if vm.id:
                 key = provider_id(vm.id).lower()
-                past = self._members.get(key)
-                same = past and _same(past.instance.uid, vm.uid)
-                members[key] = self._judge(vm, past if same else None, cause)
+                members[key] = self._judge(vm, self._recall(key, vm), cause)
+        now = self._clock.monotonic()
+        for key, member in self._members.items():
+            if key not in members and self.instances[key].state is not DELETING:
+                self._missing[key] = (member, now + _MEMORY)
+        self._missing = {
+            key: (member, expires)
+            for key, (member, expires) in self._missing.items()
+            if key not in members and now < expires
+        }
         self._members, self._listed = members, True
         self.nameless = sum(not vm.id for vm in vms)
-        now = self._clock.monotonic()
         self._deletions = {
             key: deletion
             for key, deletion in self._deletions.items()
@@ -130,6 +144,12 @@ class Members:
         vanished = sum(instance.state is not DELETING for instance in before.values()) - kept
         return Change(deleted=deleted, vanished=vanished, returned=returned, arrived=arrived)
 
+    def _recall(self, key: str, vm: Vm) -> _Member | None:
+        if past := self._members.get(key):
+            return past if _same(past.instance.uid, vm.uid) else None
+        past, _ = self._missing.get(key, (None, 0))
+        return past if past and vm.uid and past.instance.uid == vm.uid else None
+
     def _judge(self, vm: Vm, past: _Member | None, cause: Failure | None) -> _Member:
         view = vm.view or _NO_VIEW
         power, created_at = view.power, vm.created_at
@@ -138,7 +158,9 @@ class Members:
         # The autoscaler deletes a failed instance without a drain, so never blame one that ran.
         if not ran and vm.state != "deleting":
             failure = view.bootstrap_failure
-            if not failure and vm.state == "failed" and power not in _ON:
+            # Updating and powered on is not yet proof against a failing bootstrap script.
+            was_up = past and past.instance.state is RUNNING
+            if not failure and vm.state == "failed" and power not in _ON and not was_up:
                 earlier = past.instance.failure if past else None
                 failure = view.failure or cause or earlier or _UNEXPLAINED
 
@@ -164,7 +186,7 @@ class Members:
     def _may_have_run(self, vm: Vm) -> bool:
         if vm.view is None:
             return vm.state != "creating"
-        old = self._clock.now() - (vm.created_at or float("inf")) > _ESTABLISHED
+        old = self._clock.now() - (vm.created_at or 0) > _ESTABLISHED  # or of unknown age
         return old and vm.view.power in _ON + _OFF
 
 

@@ -137,9 +137,24 @@ class Extension(Resource):
     statuses: tuple[Status, ...] = ()
 
 
+class Tally(Resource):
+    code: Lower = ""
+    count: int = 0
+
+
 class InstanceView(Resource):
     statuses: tuple[Status, ...] = ()
     extensions: tuple[Extension, ...] = ()
+    tallies: tuple[Tally, ...] = Field((), validation_alias=at("virtualMachine.statusesSummary"))
+
+    @property
+    def live_vms(self) -> int:
+        """In a scale set's view, its own count of the VMs that are not deleting."""
+        return sum(
+            tally.count
+            for tally in self.tallies
+            if tally.code.startswith("provisioningstate/") and not tally.code.endswith("/deleting")
+        )
 
     @property
     def power(self) -> str:

@@ -54,7 +54,9 @@ class Standing:
     failure: Failure | None
     live_to_azure: int
     nameless: int
+    missing: tuple[Instance, ...]
     in_doubt: bool
+    expected_drop: int
     order_failed: bool
     deleting_ours: bool
 
@@ -166,7 +168,9 @@ class Tracker:
                 failure=order.failure if order else self._diagnosis,
                 live_to_azure=members.live_to_azure,
                 nameless=members.nameless,
+                missing=members.missing,
                 in_doubt=self._capacity.in_doubt,
+                expected_drop=self._capacity.expected_drop if members.deleting else 0,
                 order_failed=bool(order and order.failure),
                 deleting_ours=bool(self._deletions),
                 at_rest=not (under_way or members.deleting) and self.listed_at >= self._settles_at,

@@ -15,6 +15,7 @@ from scalebridge.backend import (
 from scalebridge_azure import operations
 from scalebridge_azure.arm import Arm, Reply
 from scalebridge_azure.ids import deletion_id
+from scalebridge_azure.inventory import Inventory
 from scalebridge_azure.throttle import Bucket
 from scalebridge_azure.tracker import Standing, Tracker
 
@@ -24,6 +25,7 @@ class Writer:
 
     def __init__(self, arm: Arm, tracker: Tracker, context: Context, *, force: bool) -> None:
         self._arm, self._tracker, self._context, self._force = arm, tracker, context, force
+        self._inventory = Inventory(arm, context)
         # Azure's published allowance for updates of one scale set.
         self._updates = Bucket(context.clock, size=12, per_minute=4)
         self._forced: operations.Operation | None = None
@@ -35,7 +37,8 @@ class Writer:
         unsafe = size < scale_set.capacity and (
             size < basis.live_to_azure or (scale_set.busy and not basis.deleting_ours)
         )
-        if unsafe or basis.in_doubt:
+        exposed = basis.expected_drop and size - basis.expected_drop < basis.live_to_azure
+        if unsafe or exposed or basis.in_doubt:
             raise Conflict(
                 f"the capacity of scale set {scale_set.name} has not caught up with its VMs",
                 code="CapacityLagging",
@@ -54,6 +57,12 @@ class Writer:
                 "its capacity is lowered once it has been at rest for a while",
                 code="OperationInProgress",
             )
+        # No wait proves a list whole, so Azure is asked in other ways too.
+        inventory = self._inventory
+        if inventory.counted_vms(scale_set) > size or inventory.still_there(basis.missing):
+            message = f"scale set {scale_set.name} has VMs that Azure's list of them leaves out"
+            self._context.warn_once(f"{message}; its capacity is not lowered meanwhile")
+            raise Conflict(message, code="VmListIncomplete")
         self._resize(basis, size, growth=False)
 
     def remove(self, basis: Standing, instances: Sequence[Instance]) -> None:

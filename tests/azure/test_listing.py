@@ -95,12 +95,24 @@ def test_the_state_of_a_new_vm(azure, backend, flexible):
         {"state": "Failed", "script_error": "exit status 50"},
     ],
 )
-@pytest.mark.parametrize("known_by", ["sight", "age"])
+@pytest.mark.parametrize("known_by", ["sight", "sight before a short list", "age", "unknown age"])
 def test_a_vm_that_has_run_is_never_reported_as_failed(azure, backend, fields, known_by):
-    vm = azure.add_set(capacity=1).add_vm(age=86400 if known_by == "age" else 0)
-    if known_by == "sight":
+    pool = azure.add_set(capacity=1, omits=["timeCreated"] * (known_by == "unknown age"))
+    vm = pool.add_vm(age=86400 if known_by == "age" else 0)
+    if known_by.startswith("sight"):
         polled(backend)
+    if known_by.endswith("short list"):
+        azure.fail("GET", VMS, Response(200, {"value": []}))
+        assert not later(backend, 60).instances
     vars(vm).update(fields)
+    (instance,) = later(backend, 60).instances
+    assert (instance.state, instance.failure) == ("running", None)
+
+
+def test_a_vm_seen_running_only_while_updating_is_not_blamed_for_a_failed_restart(azure, backend):
+    vm = azure.add_set(capacity=1).add_vm(state="Updating")
+    assert states(polled(backend)) == ["running"]
+    vm.state, vm.power, vm.error = "Failed", "deallocated", "AllocationFailed"
     (instance,) = later(backend, 60).instances
     assert (instance.state, instance.failure) == ("running", None)
 

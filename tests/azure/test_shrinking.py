@@ -2,7 +2,7 @@ import pytest
 
 from scalebridge.backend import Conflict, OutcomeUnknown
 from tests.azure.calls import cancel, grow, later, polled, remove, states
-from tests.azure.standin.arm import DELETE, VMS
+from tests.azure.standin.arm import DELETE, VIEW, VMS
 from tests.azure.standin.web import Response, error, lose_reply
 
 
@@ -82,11 +82,22 @@ def test_growth_during_a_lagging_deletion_does_not_buy_the_vm_back(azure, backen
     remove(backend, *deleted)
     with pytest.raises(Conflict):
         grow(backend, 1)
-    clock.sleep(10)
+    clock.sleep(10 if len(deleted) == 1 else 40)
     grow(backend, 1)
     pool.finish()
     assert len(pool.live) == later(backend, 5).target == 4 - len(deleted) + 1
     assert not pool.scaled_in
+
+
+def test_growth_waits_for_a_drop_that_would_cost_a_running_vm(azure, backend, clock):
+    pool = azure.add_set(vms=4, capacity_lags=True)
+    remove(backend, 0, 1)
+    clock.sleep(30)
+    with pytest.raises(Conflict):
+        grow(backend, 1)  # 3, lowered by 2 afterwards, would be under the 2 that run
+    pool.uncounted = 0
+    grow(backend, 1)
+    assert pool.written == [3]
 
 
 def test_growth_does_not_go_under_vms_that_azure_does_not_show_as_deleting(azure, backend, clock):
@@ -224,3 +235,28 @@ def test_cancelling_does_not_claim_success_from_a_wrong_capacity(azure, backend)
     pool.misreads_capacity_as = 0
     with pytest.raises(Conflict):
         cancel(backend, 2)
+
+
+def test_cancelling_believes_the_sets_own_count_over_a_list_that_trails_for_long(azure, backend):
+    pool = azure.add_set(vms=1)
+    pool.freeze_vm_list()
+    grow(backend, 2)
+    pool.finish()
+    assert later(backend, 5).unfilled == later(backend, 900).unfilled == 2
+    with pytest.raises(Conflict, match="leaves out"):
+        cancel(backend, 2)
+    assert not pool.scaled_in
+
+
+@pytest.mark.parametrize("flexible", [False, True])
+def test_cancelling_looks_up_a_vm_that_has_dropped_out_of_the_list(azure, backend, flexible):
+    pool = azure.add_set(vms=3, flexible=flexible)
+    azure.fail("GET", VIEW, error(404, "NotFound"), times=9)
+    polled(backend)
+    pool.frozen_vms = pool.live[:2]
+    assert later(backend, 60).unfilled == later(backend, 900).unfilled == 1
+    with pytest.raises(Conflict, match="leaves out"):
+        cancel(backend, 1)
+    del pool.vms[pool.live[2].name]
+    cancel(backend, 1)
+    assert (pool.written, pool.scaled_in) == ([2], [])

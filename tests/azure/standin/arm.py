@@ -18,6 +18,7 @@ VMS = "/virtualMachines$"
 DELETE = "/delete$"
 OPERATION = "/operations/"
 SKUS = "/skus$"
+VIEW = "/instanceView$"
 
 _COMPUTE = re.compile(r"(/subscriptions/[^/]+/resourceGroups/[^/]+/providers/[^/]+)/(.*)")
 
@@ -83,6 +84,10 @@ class Azure(Server):
                 return self._page(request, [each.document() for each in sets])
             case "GET", "virtualMachines":
                 return self._flexible_vms(request, sets)
+            case "GET", "virtualMachines", name:
+                for each in sets:
+                    if each.flexible and name in each.vms:
+                        return Response(200, each.vm_document(each.vms[name], False))
             case method, "virtualMachineScaleSets", name, *tail:
                 for each in sets:
                     if each.name.lower() == name.lower():
@@ -98,6 +103,10 @@ class Azure(Server):
             case "GET", "virtualMachines":
                 views = request.query.get("$expand") == "instanceView"
                 return self._page(request, scale_set.vm_documents(views=views))
+            case "GET", "virtualMachines", name:
+                if name not in scale_set.vms:
+                    return error(404, "NotFound", "The entity was not found.")
+                return Response(200, scale_set.vm_document(scale_set.vms[name], False))
             case "GET", "instanceView":
                 return Response(200, scale_set.status_document())
             case ("PATCH",):

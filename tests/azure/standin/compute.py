@@ -2,6 +2,7 @@
 
 import itertools
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -65,6 +66,7 @@ class ScaleSet:
     delete_error: str | None = None
     refuses_force: bool = False
     reuses_ids: bool = False
+    omits: tuple = ()  # optional properties of its VMs
 
     # What happened to it.
     uncounted: int = 0
@@ -236,15 +238,21 @@ class ScaleSet:
         }
 
     def status_document(self):
-        return {"statuses": [_provisioning(self.state, self.error and self.error["code"])]}
+        states = Counter(f"ProvisioningState/{vm.state.lower()}" for vm in self.vms.values())
+        summary = [{"code": code, "count": count} for code, count in states.items()]
+        return {
+            "virtualMachine": {"statusesSummary": summary},
+            "statuses": [_provisioning(self.state, self.error and self.error["code"])],
+        }
 
     def vm_documents(self, *, views):
         vms = self.vms.values() if self.frozen_vms is None else self.frozen_vms
-        return [self._vm_document(vm, views) for vm in vms]
+        return [self.vm_document(vm, views) for vm in vms]
 
-    def _vm_document(self, vm, with_view):
+    def vm_document(self, vm, with_view):
         created = datetime.fromtimestamp(vm.created, UTC).strftime("%Y-%m-%dT%H:%M:%S.%f0+00:00")
         properties = {"vmId": vm.uid, "provisioningState": vm.state, "timeCreated": created}
+        properties = {key: value for key, value in properties.items() if key not in self.omits}
         if with_view:
             view = properties["instanceView"] = {"statuses": [_provisioning(vm.state, vm.error)]}
             if vm.power:
