@@ -55,7 +55,14 @@ class Capacity:
         return max(0, goal - live)
 
     def update(
-        self, capacity: int, change: Change, *, live: int, deleting: bool, busy: bool
+        self,
+        capacity: int,
+        change: Change,
+        *,
+        live: int,
+        creating: bool,
+        deleting: bool,
+        busy: bool,
     ) -> None:
         now = self._clock.monotonic()
         before = capacity if self.counted is None else self.counted
@@ -81,9 +88,10 @@ class Capacity:
 
         self.counted = capacity
         if order := self.order:
-            order.goal += change.returned - change.deleted - change.vanished
+            # A VM that Azure begins and then takes back is still owed, and must show the failure.
+            order.goal += change.returned - change.deleted - change.vanished + change.aborted
             newer_order = drop < 0 and capacity > order.goal
-            if order.failure and (newer_order or not self.unfilled(live)):
+            if order.failure and (newer_order or not (self.unfilled(live) or creating)):
                 self.order = None
 
     def grew(self, goal: int, operation: Operation) -> None:

@@ -44,7 +44,7 @@ class Inventory:
         """News of the set's operations, and then its VMs, which will show their results."""
         pending = tracker.operations()
         for operation in pending:
-            operations.poll(operation, self._arm, self._context)
+            operations.poll(operation, scale_set, self._arm, self._context)
         ended = [operation for operation in pending if operation.done]
         began = self._context.clock.monotonic()
         vms = self._vms(scale_set, on_page)

@@ -38,6 +38,9 @@ class Change:
 
     arrived: int = 0
 
+    aborted: int = 0
+    """Those of `deleted` and `vanished` that never ran, and that we did not ask to be rid of."""
+
 
 @dataclass(frozen=True, slots=True)
 class _Member:
@@ -60,6 +63,7 @@ class Members:
         self._members: dict[str, _Member] = {}
         self._deletions: dict[str, _Deletion] = {}
         self._missing: dict[str, tuple[_Member, float]] = {}
+        self._asked: set[str] = set()
         self._listed = False
         self.instances: dict[str, Instance] = {}
         self.nameless = 0
@@ -104,6 +108,7 @@ class Members:
             if key not in members and now < expires
         }
         self._members, self._listed = members, True
+        self._asked &= self.instances.keys()
         self.nameless = sum(not vm.id for vm in vms)
         self._deletions = {
             key: deletion
@@ -112,6 +117,10 @@ class Members:
             if now < deletion.expires and (deletion.uid or key in members)
         }
         return self._publish()
+
+    def asking_to_delete(self, instances: Iterable[Instance]) -> None:
+        """Noted before the request goes out, as its reply may be lost."""
+        self._asked.update(instance.provider_id.lower() for instance in instances)
 
     def delete(self, instances: Iterable[Instance], operation: Operation) -> Change:
         for instance in instances:
@@ -142,7 +151,13 @@ class Members:
                 returned += was is DELETING
                 arrived += was is None
         vanished = sum(instance.state is not DELETING for instance in before.values()) - kept
-        return Change(deleted=deleted, vanished=vanished, returned=returned, arrived=arrived)
+        staying = {key for key, one in self.instances.items() if one.state is not DELETING}
+        aborted = sum(
+            before[key].state is CREATING for key in before.keys() - staying - self._asked
+        )
+        return Change(
+            deleted=deleted, vanished=vanished, returned=returned, arrived=arrived, aborted=aborted
+        )
 
     def _recall(self, key: str, vm: Vm) -> _Member | None:
         if past := self._members.get(key):

@@ -12,6 +12,7 @@ from scalebridge.backend import (
 )
 from scalebridge_azure import faults
 from scalebridge_azure.arm import Arm, Reply
+from scalebridge_azure.resources import ScaleSet
 from scalebridge_azure.throttle import retry_after
 
 # Azure refills 15 polls a minute for each operation.
@@ -29,7 +30,16 @@ class Operation:
     by_status_code: bool = False
     """A `Location` URL answers 202 until the end, and then as the write itself would have."""
 
+    follows_failure: bool = False
+    """The set was in state Failed before it."""
+
+    allowed: float = 0.0
+    """When Azure's `Retry-After` ends."""
+
     due: float = 0.0
+    set_state: str = ""
+    """The scale set's state at the last poll."""
+
     errors: int = 0
     done: bool = False
     failure: Failure | None = None
@@ -44,10 +54,10 @@ class Operation:
 
     def may_end_soon(self, now: float) -> bool:
         """It is new, and Azure has not asked us to wait."""
-        return max(now, self.due) - self.started <= _POLL_INTERVAL
+        return max(now, self.due, self.allowed) - self.started <= _POLL_INTERVAL
 
 
-def begin(what: str, reply: Reply, context: Context) -> Operation:
+def begin(what: str, before: ScaleSet, reply: Reply, context: Context) -> Operation:
     now = context.clock.monotonic()
     status_url = reply.headers.get("Azure-AsyncOperation", "")
     url = status_url or reply.headers.get("Location", "")
@@ -58,17 +68,22 @@ def begin(what: str, reply: Reply, context: Context) -> Operation:
         started=now,
         url=url,
         by_status_code=not status_url,
-        due=now + min(retry_after(reply.headers, context.clock) or 0, _LONGEST_INTERVAL),
+        follows_failure=before.failed,
+        allowed=now + min(retry_after(reply.headers, context.clock) or 0, _LONGEST_INTERVAL),
         done=not url and reply.status != 202 and state in (None, "Succeeded"),
     )
 
 
-def poll(operation: Operation, arm: Arm, context: Context) -> None:
+def poll(operation: Operation, scale_set: ScaleSet, arm: Arm, context: Context) -> None:
     """Ask for news if it is time to. Never raises: the scale set can still be read."""
     now = context.clock.monotonic()
     if now - operation.started > _LONGEST_LIFE:
         operation.url = ""
-    if operation.done or not operation.url or now < operation.due:
+    if operation.done or not operation.url or now < operation.allowed:
+        return
+    just_ended = not scale_set.busy and scale_set.state != operation.set_state
+    operation.set_state = scale_set.state
+    if now < operation.due and not just_ended:
         return
     # A short operation is noticed at once, well inside Azure's burst allowance.
     interval = min(_POLL_INTERVAL, max(1.0, now - operation.started))
@@ -81,7 +96,7 @@ def poll(operation: Operation, arm: Arm, context: Context) -> None:
         _note_error(operation, error, context)
         return
     wait = retry_after(reply.headers, context.clock) or 0
-    operation.due = context.clock.monotonic() + min(max(wait, interval), _LONGEST_INTERVAL)
+    operation.allowed = context.clock.monotonic() + min(wait, _LONGEST_INTERVAL)
     status = reply.body.get("status") if isinstance(reply.body, dict) else None
     if not isinstance(status, str):
         if not operation.by_status_code:

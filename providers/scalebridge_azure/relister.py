@@ -8,7 +8,7 @@ from scalebridge.backend import BackendError, Context, NotFound, Unavailable
 from scalebridge_azure.inventory import Inventory
 from scalebridge_azure.resources import ScaleSet
 from scalebridge_azure.throttle import Bucket
-from scalebridge_azure.tracker import Tracker
+from scalebridge_azure.tracker import Standing, Tracker
 
 _AT_ONCE = 8
 _STAGGER = 0.1
@@ -95,7 +95,7 @@ class Relister:
 
     def _relist(self, watch: Watch, scale_set: ScaleSet, poll: int, needed: bool) -> None:
         error: BackendError | None = None
-        pages = 0
+        pages, before = 0, watch.tracker.standing()
 
         def on_page() -> None:
             nonlocal pages
@@ -117,9 +117,18 @@ class Relister:
             self._context.log.exception("listing the VMs of scale set %s", scale_set.name)
             error = Unavailable(f"cannot list the VMs of scale set {scale_set.name}: {bug!r}")
         with self._progress:
-            late = not watch.awaited
+            # A poll lists a busy set again, so asking for one each time would never pause.
+            news = not watch.awaited and (
+                watch.error
+                or self._context.clock.monotonic() - watch.tried_at > _HUNG_AFTER
+                or _reported(before) != _reported(watch.tracker.standing())
+            )
             watch.error, watch.reading = error, False
             watch.failures = watch.failures + 1 if error else 0
             self._progress.notify_all()
-        if late and not error:
+        if news and not error:
             self._context.refresh()
+
+
+def _reported(standing: Standing | None) -> object:
+    return standing and (standing.instances, standing.unfilled, standing.failure)

@@ -195,6 +195,10 @@ class Tracker:
         with self._lock:
             self._capacity.withdrew(goal, self._members.live)
 
+    def asking_to_delete(self, instances: Sequence[Instance]) -> None:
+        with self._lock:
+            self._members.asking_to_delete(instances)
+
     def deleted(self, instances: Sequence[Instance], operation: Operation) -> None:
         with self._lock:
             change = self._members.delete(instances, operation)
@@ -209,6 +213,11 @@ class Tracker:
         with self._lock:
             self._touched = True
             self._stir(_SETTLE)
+
+    def etag_refused(self) -> None:
+        """ETags have no order, so the one held may be older than one taken for replaced."""
+        with self._lock:
+            self._replaced_etags.clear()
 
     def _adopt(self, scale_set: ScaleSet) -> ScaleSet:
         now = self._clock.monotonic()
@@ -226,8 +235,10 @@ class Tracker:
     def _conclude(self, reading: Reading, scale_set: ScaleSet) -> bool:
         ended = [op for op in self._operations if op in reading.ended]
         for operation in self._operations:
+            # Until then the state may be from before the write, unless it differs from that.
             overdue = reading.began - operation.started >= _SETTLE
-            if operation.blind and not operation.done and overdue and not scale_set.busy:
+            known = overdue or (scale_set.failed and not operation.follows_failure)
+            if operation.blind and not operation.done and known and not scale_set.busy:
                 operation.done = True
                 if scale_set.failed:
                     operation.failure = self._diagnosis or Failure(code="ProvisioningFailed")
@@ -243,6 +254,7 @@ class Tracker:
             scale_set.capacity,
             change,
             live=self._members.live,
+            creating=self._members.creating,
             deleting=self._members.deleting,
             busy=scale_set.busy,
         )

@@ -72,6 +72,7 @@ class Writer:
             self._force = False
         force = self._force and not basis.scale_set.host_group
         with self._tracker.exclusively():
+            self._tracker.asking_to_delete(instances)
             try:
                 reply = self._delete(name, ids, force=force)
             except Rejected as error:
@@ -81,7 +82,7 @@ class Writer:
                 reply = self._delete(name, ids, force=False)
                 self._force = force = False
             what = f"the deletion of VMs from scale set {name}"
-            operation = operations.begin(what, reply, self._context)
+            operation = operations.begin(what, basis.scale_set, reply, self._context)
             self._forced = operation if force else None
             self._tracker.deleted(instances, operation)
 
@@ -105,11 +106,14 @@ class Writer:
             try:
                 reply = self._send(lambda: self._arm.set_capacity(name, size, etag))
             except BackendError as error:
+                if isinstance(error, Conflict):
+                    self._tracker.etag_refused()
                 if not isinstance(error, Throttled):
                     self._updates.spend()
                 raise
             self._updates.spend()
-            operation = operations.begin(f"the resizing of scale set {name}", reply, self._context)
+            what = f"the resizing of scale set {name}"
+            operation = operations.begin(what, basis.scale_set, reply, self._context)
             self._tracker.resized(size, reply.etag, operation, growth=growth)
 
     def _send(self, write: Callable[[], Reply]) -> Reply:

@@ -11,7 +11,7 @@ from scalebridge.backend import (
     Unavailable,
 )
 from tests.azure.calls import cancel, grow, later, polled, remove, states
-from tests.azure.standin.arm import OPERATION, SET
+from tests.azure.standin.arm import DELETE, OPERATION, SET, SETS, VIEW
 from tests.azure.standin.web import Response, Server, error, lose_reply, lose_request
 
 
@@ -297,3 +297,94 @@ def test_an_operation_on_another_host_is_not_contacted(azure, backend, tls):
     group = later(backend, 15)
     other.close()
     assert (group.failure.code, other.requests) == ("AllocationFailed", [])
+
+
+@pytest.mark.parametrize("way", ["at once", "through Deleting", "after the operation has failed"])
+def test_a_failure_is_reported_when_azure_takes_back_vms_it_had_begun(azure, backend, way):
+    pool = azure.add_set(vms=1)
+    grow(backend, 2)
+    pool.start_vms()
+    assert states(polled(backend)) == ["running", "creating", "creating"]
+    if way == "through Deleting":
+        for vm in pool.live[1:]:
+            vm.state = "Deleting"
+        later(backend, 5)
+    pool.operations[0].end("Failed", "ZonalAllocationFailed")
+    pool.state = "Failed"
+    if way == "after the operation has failed":
+        later(backend, 5)
+    pool.vms, pool.capacity = {"0": pool.vms["0"]}, 1
+    group = later(backend, 5)
+    assert (group.unfilled, group.failure and group.failure.code) == (2, "ZonalAllocationFailed")
+    cancel(backend, 2)
+    assert (polled(backend).target, pool.written) == (1, [3])
+
+
+def test_a_new_vm_that_we_delete_leaves_the_order_although_the_reply_is_lost(azure, backend):
+    pool = azure.add_set()
+    grow(backend, 2)
+    pool.start_vms()
+    azure.fail("POST", DELETE, lose_reply)
+    with pytest.raises(OutcomeUnknown):
+        remove(backend, 0)
+    assert polled(backend).target == 1
+
+
+@pytest.mark.parametrize("status", [200, 202])
+@pytest.mark.parametrize("links", [["Azure-AsyncOperation"], ["Location"], []])
+def test_a_failure_is_reported_by_the_first_poll_that_finds_the_set_failed(
+    azure, backend, links, status
+):
+    pool = azure.add_set(stock=0)
+    azure.operation_headers, azure.update_status = links, status
+    grow(backend, 1)
+    assert later(backend, 5).failure is None
+    pool.finish()
+    assert later(backend, 1).failure.code == "AllocationFailed"
+
+
+def test_with_no_link_an_earlier_failure_is_not_taken_for_the_new_orders(azure, backend):
+    pool = azure.add_set(state="Failed", error={"code": "AllocationFailed"})
+    azure.operation_headers, azure.update_status = [], 202
+    grow(backend, 1)
+    pool.state = "Failed"  # as a read that trails the write has it
+    assert later(backend, 1).failure is None
+
+
+def test_a_412_shows_that_the_etag_we_held_on_to_was_the_older_one(azure, backend):
+    pool = azure.add_set()
+    older = pool.document()
+    pool.version += 1
+    polled(backend)
+    azure.fail("GET", SETS, Response(200, {"value": [older]}))
+    polled(backend)
+    with pytest.raises(Conflict):
+        grow(backend, 1)
+    grow(backend, 1)
+    assert pool.written == [1]
+
+
+@pytest.mark.parametrize("flexible", [False, True])
+def test_a_whole_cycle_with_nothing_optional_in_the_replies(azure, backend, clock, flexible):
+    def bare(request, handle):
+        reply = handle(request)
+        for item in reply.body.get("value", []):
+            item.pop("etag", None)
+            item.pop("location", None)
+        return reply
+
+    omits = ("vmId", "timeCreated", "instanceView")
+    pool = azure.add_set(vms=1, stock=2, flexible=flexible, omits=omits)
+    azure.operation_headers = ["Azure-AsyncOperation"]
+    azure.fail("GET", VIEW, error(404, "NotFound"), times=99)
+    azure.fail("GET", SETS, bare, times=99)
+    assert backend.describe(polled(backend)).resources["cpu"] == 4
+    grow(backend, 2)
+    pool.finish()
+    group = later(backend, 1)
+    assert (states(group), group.failure.code) == (["running"] * 2, "AllocationFailed")
+    clock.sleep(10)
+    cancel(backend, 1)
+    remove(backend, 0)
+    pool.finish()
+    assert (later(backend, 5).target, pool.written, pool.scaled_in) == (1, [3, 2], [])

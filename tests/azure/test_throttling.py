@@ -1,8 +1,10 @@
+import threading
 from email.utils import formatdate
 
 import pytest
 
-from scalebridge.backend import Throttled
+from scalebridge.backend import Context, Throttled
+from scalebridge_azure import relister
 from tests.azure.calls import grow, later, listing, polled, remove
 from tests.azure.standin.arm import OPERATION, SET, SETS, VMS
 from tests.azure.standin.web import error
@@ -128,3 +130,22 @@ def test_polls_are_quick_only_just_after_a_write(azure, backend, retry_after, fi
     assert backend.busy_poll_interval == first
     later(backend, 5)
     assert backend.busy_poll_interval == 5
+
+
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_slow_list_asks_for_another_poll_only_if_it_has_news(
+    azure, connect, clock, monkeypatch, changes
+):
+    news = []
+    backend = connect(Context(clock=clock, refresh=lambda: news.append(True)))
+    pool = azure.add_set(vms=1)
+    grow(backend, 1)
+    monkeypatch.setattr(relister, "_PATIENCE", 0.05)
+    azure.fail("GET", VMS, azure.hang)
+    polled(backend)
+    (lister,) = (t for t in threading.enumerate() if t.name == "azure-list-pool")
+    if changes:
+        pool.start_vms()
+    azure.released.set()
+    lister.join()
+    assert bool(news) is changes

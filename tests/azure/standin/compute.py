@@ -252,7 +252,6 @@ class ScaleSet:
     def vm_document(self, vm, with_view):
         created = datetime.fromtimestamp(vm.created, UTC).strftime("%Y-%m-%dT%H:%M:%S.%f0+00:00")
         properties = {"vmId": vm.uid, "provisioningState": vm.state, "timeCreated": created}
-        properties = {key: value for key, value in properties.items() if key not in self.omits}
         if with_view:
             view = properties["instanceView"] = {"statuses": [_provisioning(vm.state, vm.error)]}
             if vm.power:
@@ -260,6 +259,7 @@ class ScaleSet:
             if vm.script_error:
                 status = _provisioning("Failed", "0") | {"message": vm.script_error}
                 view["extensions"] = [{"name": "vmssCSE", "statuses": [status]}]
+        properties = {key: value for key, value in properties.items() if key not in self.omits}
         document = {
             # ARM is not consistent about the case of a resource group.
             "id": self.vm_id(vm, self.resource_group.upper()),
