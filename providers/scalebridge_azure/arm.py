@@ -6,7 +6,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import quote, urlencode, urlsplit
 
 import requests
@@ -53,6 +53,13 @@ class Reply:
     def etag(self) -> str:
         in_body = self.body.get("etag") if isinstance(self.body, dict) else None
         return self.headers.get("ETag") or (in_body if isinstance(in_body, str) else "")
+
+
+class _Answered(Exception):
+    """Takes a reply out of the SDK, which logs a traceback for some, such as 202 to a PATCH."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
 
 
 class _Bearer(policies.SansIOHTTPPolicy[Any, Any]):
@@ -181,16 +188,14 @@ class Arm:
     def _send(self, action: str, limit: str, call: Callable[..., object], *, write: bool) -> Reply:
         shared_limit = "writes" if write else "reads"
         self._embargoes.check(action, limit, shared_limit)
-        replies: list[Reply] = []
         try:
-            call(raw_response_hook=lambda response: replies.append(_read(response.http_response)))
+            call(raw_response_hook=_take_reply)
+        except _Answered as answered:
+            reply = answered.reply
         except (AzureError, OSError, ValueError) as error:
-            # The SDK also raises for replies it does not expect, such as 202 to a PATCH.
-            if not replies:
-                kind = OutcomeUnknown if write and not _never_sent(error) else Unavailable
-                host = urlsplit(self._config.cloud.arm_endpoint).netloc
-                raise kind(f"cannot {action}: no reply from {host}: {error}") from None
-        reply = replies[0]
+            kind = OutcomeUnknown if write and not _never_sent(error) else Unavailable
+            host = urlsplit(self._config.cloud.arm_endpoint).netloc
+            raise kind(f"cannot {action}: no reply from {host}: {error}") from None
         if 200 <= reply.status < 300:
             return reply
 
@@ -208,14 +213,15 @@ class Arm:
         raise faults.refusal(action, reply.status, cause, write=write)
 
 
-def _read(response: Any) -> Reply:
+def _take_reply(exchange: Any) -> NoReturn:
+    response = exchange.http_response
     content = response.read()
     try:
         # A hook written in Python gives up the GIL now and then; the C parser alone never does.
         body = json.loads(content, object_hook=lambda fields: fields)
     except (ValueError, RecursionError):
         body = None
-    return Reply(response.status_code, response.headers, body)
+    raise _Answered(Reply(response.status_code, response.headers, body))
 
 
 def _never_sent(error: BaseException) -> bool:

@@ -388,3 +388,10 @@ def test_a_whole_cycle_with_nothing_optional_in_the_replies(azure, backend, cloc
     remove(backend, 0)
     pool.finish()
     assert (later(backend, 5).target, pool.written, pool.scaled_in) == (1, [3, 2], [])
+
+
+def test_a_202_is_accepted_without_a_traceback_in_the_log(azure, backend, caplog):
+    azure.add_set()
+    azure.update_status = 202
+    grow(backend, 1)
+    assert not [record for record in caplog.records if record.exc_info]

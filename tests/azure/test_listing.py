@@ -1,9 +1,12 @@
+import gzip
+import json
+
 import pytest
 
 from scalebridge.backend import Context, NodeRef, NotFound, Rejected, Unavailable, UnreadableGroup
 from scalebridge_azure import arm, relister
 from scalebridge_azure.clouds import same_origin
-from tests.azure.calls import later, listing, polled, states
+from tests.azure.calls import grow, later, listing, polled, states
 from tests.azure.standin.arm import SETS, VMS
 from tests.azure.standin.web import Response, Server, error, lose_request
 from tests.support.waiting import eventually
@@ -263,3 +266,16 @@ def test_a_poll_that_overlaps_a_write_does_not_undo_it(azure, backend):
     azure.fail("GET", VMS, write_meanwhile)
     group = later(backend, 5)
     assert [instance.provider_id for instance in group.instances] == pool.provider_ids()
+
+
+def test_a_compressed_reply_is_read(azure, backend):
+    def compressed(request, handle):
+        reply = handle(request)
+        body = gzip.compress(json.dumps(reply.body).encode())
+        return Response(reply.status, body, reply.headers | {"Content-Encoding": "gzip"})
+
+    azure.add_set(vms=2)
+    for method in ("GET", "PATCH"):
+        azure.fail(method, "", compressed, times=99)
+    grow(backend, 1)
+    assert polled(backend).target == 3

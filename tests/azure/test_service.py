@@ -58,6 +58,54 @@ def test_8323_an_order_that_fails_late_with_no_vm(azure, start, afterwards):
     assert (client.ids("pool"), pool.deletions, pool.scaled_in) == (pool.provider_ids(), [], [])
 
 
+def test_8323_an_order_whose_vms_azure_takes_back(azure, running, start):
+    running.stop()
+    pool = azure.add_set()
+    client = start().client
+    client.increase("pool", 2)
+    with azure.lock:
+        pool.start_vms()
+    eventually(lambda: {i.id for i in client.instances("pool")} == set(pool.provider_ids()))
+    with azure.lock:
+        pool.vms, pool.stock, pool.after_shortage = {}, 0, "rolls back"
+        pool.finish()
+    failed = eventually(lambda: client.failed("pool"))
+    assert [i.status.errorInfo.errorCode for i in failed] == ["AllocationFailed"] * 2
+    client.delete("pool", *(stand_in(i.id) for i in failed))
+    assert (client.target("pool"), pool.written, pool.deletions) == (0, [2], [])
+
+
+def test_8880_either_sign_lowers_the_target_and_costs_no_vm(azure, start):
+    sets = {-2: azure.add_set("a", 3, capacity=5), 2: azure.add_set("b", 3, capacity=5)}
+    client = start().client
+    for delta, pool in sets.items():
+        client.decrease(pool.name, delta)
+        assert client.target(pool.name) == 3
+    for pool in sets.values():
+        eventually(lambda pool=pool: pool.written, 60)
+        assert (pool.written, len(pool.live), client.target(pool.name)) == ([3], 3, 3)
+
+
+def test_3031_a_deletion_in_flight_counts_against_the_minimum(azure, running, start):
+    running.stop()
+    pool = azure.add_set(vms=2, bounds=(1, 5), capacity_lags=True)
+    first, second = pool.provider_ids()
+    client = start().client
+    client.delete("pool", first)
+    with refused("FAILED_PRECONDITION"):
+        client.delete("pool", second)
+    assert pool.provider_ids() == [second]
+
+
+def test_2594_a_flexible_vm_that_is_asked_about_before_it_is_listed(azure, start):
+    pool = azure.add_set(flexible=True)
+    client = start().client
+    early = node(f"azure://{pool.compute()}/virtualMachines/pool_a0c0ffee")
+    assert not client.group_of(early)
+    client.increase("pool", 1)
+    eventually(lambda: client.group_of(early) == "pool")
+
+
 def test_2607_quota_for_one_machine(azure, start):
     azure.add_set(quota=1)
     service = start()
