@@ -49,6 +49,9 @@ class _Member:
 
     ran: bool
 
+    was_up: bool
+    """Seen running, if only while Updating. Its bootstrap script may still fail."""
+
 
 @dataclass(slots=True)
 class _Deletion:
@@ -169,12 +172,10 @@ class Members:
         view = vm.view or _NO_VIEW
         power, created_at = view.power, vm.created_at
         ran = past.ran if past else not self._listed and self._may_have_run(vm)
-        failure = None
+        was_up, failure = bool(past and past.was_up), None
         # The autoscaler deletes a failed instance without a drain, so never blame one that ran.
         if not ran and vm.state != "deleting":
             failure = view.bootstrap_failure
-            # Updating and powered on is not yet proof against a failing bootstrap script.
-            was_up = past and past.instance.state is RUNNING
             if not failure and vm.state == "failed" and power not in _ON and not was_up:
                 earlier = past.instance.failure if past else None
                 failure = view.failure or cause or earlier or _UNEXPLAINED
@@ -196,7 +197,7 @@ class Members:
             created_at=created_at,
             uid=vm.uid,
         )
-        return _Member(instance, ran)
+        return _Member(instance, ran, was_up or (state is RUNNING and power == "running"))
 
     def _may_have_run(self, vm: Vm) -> bool:
         if vm.view is None:

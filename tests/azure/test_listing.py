@@ -112,12 +112,13 @@ def test_a_vm_that_has_run_is_never_reported_as_failed(azure, backend, fields, k
     assert (instance.state, instance.failure) == ("running", None)
 
 
-def test_a_vm_seen_running_only_while_updating_is_not_blamed_for_a_failed_restart(azure, backend):
-    vm = azure.add_set(capacity=1).add_vm(state="Updating")
+@pytest.mark.parametrize(("power", "blamed"), [("running", False), ("starting", True)])
+def test_a_vm_seen_only_while_updating_is_blamed_unless_it_was_up(azure, backend, power, blamed):
+    vm = azure.add_set(capacity=1).add_vm(state="Updating", power=power)
     assert states(polled(backend)) == ["running"]
     vm.state, vm.power, vm.error = "Failed", "deallocated", "AllocationFailed"
     (instance,) = later(backend, 60).instances
-    assert (instance.state, instance.failure) == ("running", None)
+    assert bool(instance.failure) is blamed
 
 
 def test_updating_keeps_the_state_a_vm_had(azure, backend):
