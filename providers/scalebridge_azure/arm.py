@@ -1,9 +1,6 @@
 """Requests to Azure Resource Manager: one attempt each, to one host, with our own errors."""
 
 import json
-import socket
-import ssl
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -23,23 +20,23 @@ from azure.mgmt.compute.models import (
 )
 from requests.adapters import HTTPAdapter
 
-from scalebridge.backend import Clock, OutcomeUnknown, Throttled, Unavailable
+from scalebridge.backend import (
+    Clock,
+    OutcomeUnknown,
+    Throttled,
+    Unavailable,
+    follow_pages,
+    never_sent,
+    parse_retry_after,
+)
 from scalebridge_azure import faults
 from scalebridge_azure.clouds import same_origin
 from scalebridge_azure.config import Config
 from scalebridge_azure.credentials import Tokens
-from scalebridge_azure.throttle import Embargoes, retry_after
+from scalebridge_azure.throttle import Embargoes
 
-_MOST_PAGES = 1000
-_PAUSE_BETWEEN_PAGES = 0.002
 _DEFAULT_RETRY_AFTER = 10.0
 _SHARED_LIMITS = ("subscriptionrequeststhrottled", "tenantrequeststhrottled")
-_BEFORE_SENDING = (
-    ConnectionRefusedError,
-    requests.ConnectTimeout,
-    socket.gaierror,
-    ssl.SSLCertVerificationError,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,20 +131,15 @@ class Arm:
         )
 
     def pages(self, action: str, first: str) -> Iterator[list[Any]]:
-        url, seen = first, set[str]()
-        while url not in seen and len(seen) < _MOST_PAGES:
-            seen.add(url)
-            body = self.get(action, url, limit=first).body
+        def fetch(link: str) -> tuple[list[Any], str | None]:
+            body = self.get(action, link or first, limit=first).body
             page = body if isinstance(body, dict) else {}
-            items, link = page.get("value"), page.get("nextLink")
-            if not isinstance(items, list) or not isinstance(link, str | None):
+            items, following = page.get("value"), page.get("nextLink")
+            if not isinstance(items, list) or not isinstance(following, str | None):
                 raise Unavailable(f"cannot {action}: the reply is not a JSON page with a 'value'")
-            yield items
-            if not link:
-                return
-            url = link
-            time.sleep(_PAUSE_BETWEEN_PAGES)  # lets the threads that serve calls have the GIL
-        raise Unavailable(f"cannot {action}: the pages never end")
+            return items, following
+
+        return follow_pages(f"cannot {action}", fetch)
 
     def set_capacity(self, name: str, capacity: int, etag: str) -> Reply:
         return self._send(
@@ -200,7 +192,7 @@ class Arm:
             return reply
 
         cause = faults.read_failure(reply.body, f"Http{reply.status}")
-        wait = retry_after(reply.headers, self._clock)
+        wait = parse_retry_after(reply.headers.get("Retry-After"), self._clock)
         if reply.status == 429:
             wait = _DEFAULT_RETRY_AFTER if wait is None else wait
             shared = cause.code.lower() in _SHARED_LIMITS
@@ -226,9 +218,4 @@ def _take_reply(exchange: Any) -> NoReturn:
 
 def _never_sent(error: BaseException) -> bool:
     """The SDK's own "request error" also covers TLS failures after the request has gone out."""
-    cause: BaseException | None = getattr(error, "inner_exception", None) or error
-    while cause:
-        if isinstance(cause, _BEFORE_SENDING):
-            return True
-        cause = cause.__cause__ or cause.__context__
-    return False
+    return never_sent(getattr(error, "inner_exception", None) or error)

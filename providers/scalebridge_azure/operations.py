@@ -9,11 +9,11 @@ from scalebridge.backend import (
     NotFound,
     Rejected,
     Throttled,
+    parse_retry_after,
 )
 from scalebridge_azure import faults
 from scalebridge_azure.arm import Arm, Reply
 from scalebridge_azure.resources import ScaleSet
-from scalebridge_azure.throttle import retry_after
 
 # Azure refills 15 polls a minute for each operation.
 _POLL_INTERVAL = 4.0
@@ -69,7 +69,11 @@ def begin(what: str, before: ScaleSet, reply: Reply, context: Context) -> Operat
         url=url,
         by_status_code=not status_url,
         follows_failure=before.failed,
-        allowed=now + min(retry_after(reply.headers, context.clock) or 0, _LONGEST_INTERVAL),
+        allowed=now
+        + min(
+            parse_retry_after(reply.headers.get("Retry-After"), context.clock) or 0,
+            _LONGEST_INTERVAL,
+        ),
         done=not url and reply.status != 202 and state in (None, "Succeeded"),
     )
 
@@ -95,7 +99,7 @@ def poll(operation: Operation, scale_set: ScaleSet, arm: Arm, context: Context) 
     except BackendError as error:
         _note_error(operation, error, context)
         return
-    wait = retry_after(reply.headers, context.clock) or 0
+    wait = parse_retry_after(reply.headers.get("Retry-After"), context.clock) or 0
     operation.allowed = context.clock.monotonic() + min(wait, _LONGEST_INTERVAL)
     status = reply.body.get("status") if isinstance(reply.body, dict) else None
     if not isinstance(status, str):

@@ -10,11 +10,10 @@ from typing import Any
 import requests
 from pydantic import Field
 
-from scalebridge.backend import BackendError, Context, Throttled, Unavailable
+from scalebridge.backend import BackendError, Context, Throttled, Unavailable, parse_retry_after
 from scalebridge_azure.clouds import same_origin
 from scalebridge_azure.config import Config
 from scalebridge_azure.resources import Lower, Resource
-from scalebridge_azure.throttle import retry_after
 
 _API_VERSION = "2023-01-01-preview"
 _REFRESH = 6 * 3600.0
@@ -122,7 +121,7 @@ class Prices:
                 allow_redirects=False,
             )
             if reply.status_code == 429:
-                wait = retry_after(reply.headers, self._context.clock)
+                wait = parse_retry_after(reply.headers.get("Retry-After"), self._context.clock)
                 raise Throttled("the feed answered 429", retry_after=wait)
             if reply.status_code != 200:
                 raise Unavailable(f"the feed answered {reply.status_code}")

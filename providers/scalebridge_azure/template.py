@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from scalebridge.backend import BackendError, Context, Machine, TemplateTags, check_label
+from scalebridge.backend import (
+    BackendError,
+    Context,
+    Machine,
+    TemplateTags,
+    check_label,
+    least_resources,
+)
 from scalebridge_azure import aks
 from scalebridge_azure.accelerators import NVIDIA, accelerator_of
 from scalebridge_azure.config import Config
@@ -110,11 +117,7 @@ class Templates:
                 )
             offers.append(offer)
         # Azure may supply any size of a mix, so only what all of them have can be promised.
-        resources = {
-            name: Decimal(least)
-            for name in (offers[0] if offers else ())
-            if (least := min(offer.get(name, 0) for offer in offers))
-        }
+        resources = {name: Decimal(least) for name, least in least_resources(offers).items()}
         if profile.disk_gib:
             resources["ephemeral-storage"] = Decimal(profile.disk_gib * 2**30)
         return resources

@@ -1,25 +1,8 @@
 """Staying within Azure's request limits."""
 
 import threading
-from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 
 from scalebridge.backend import Clock, Throttled
-
-_LONGEST_WAIT = 3600.0
-
-
-def retry_after(headers: Mapping[str, str], clock: Clock) -> float | None:
-    """The `Retry-After` header in seconds, whether it gives a count or a date."""
-    text = headers.get("Retry-After", "")
-    try:
-        seconds = float(text)
-    except ValueError:
-        try:
-            seconds = parsedate_to_datetime(text).timestamp() - clock.now()
-        except ValueError:
-            return None
-    return min(seconds, _LONGEST_WAIT) if seconds >= 0 else None
 
 
 class Embargoes:

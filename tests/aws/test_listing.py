@@ -2,7 +2,7 @@
 
 import pytest
 
-from scalebridge.backend import InstanceState, NotFound, Unavailable, UnreadableGroup
+from scalebridge.backend import InstanceState, NotFound, Unavailable, UnreadableGroup, follow_pages
 from tests.aws.cloud import ENABLED, LIST, TEMPLATE, ZONE, provider_id
 from tests.aws.wire import AwsError, Raw
 from tests.support.fleet import node_ref
@@ -79,7 +79,7 @@ def test_a_broken_reply_is_an_error_not_an_empty_list(cloud, connect, reply):
 
 
 def test_ever_new_page_tokens_end(cloud, connect, monkeypatch):
-    monkeypatch.setattr("scalebridge_aws.api._MOST_PAGES", 5)
+    monkeypatch.setitem(follow_pages.__kwdefaults__, "most", 5)
     cloud.script[LIST] += [
         wrapped(f"<AutoScalingGroups/><NextToken>{n}</NextToken>") for n in range(9)
     ]

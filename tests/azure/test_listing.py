@@ -3,8 +3,16 @@ import json
 
 import pytest
 
-from scalebridge.backend import Context, NodeRef, NotFound, Rejected, Unavailable, UnreadableGroup
-from scalebridge_azure import arm, relister
+from scalebridge.backend import (
+    Context,
+    NodeRef,
+    NotFound,
+    Rejected,
+    Unavailable,
+    UnreadableGroup,
+    follow_pages,
+)
+from scalebridge_azure import relister
 from scalebridge_azure.clouds import same_origin
 from tests.azure.calls import grow, later, listing, polled, states
 from tests.azure.standin.arm import SETS, VMS
@@ -184,7 +192,7 @@ def test_endless_paging_is_an_error(azure, backend, step, monkeypatch):
         link = f"{azure.url}{request.path}?page={int(request.query.get('page', 0)) + step}"
         return Response(200, {"value": [], "nextLink": link})
 
-    monkeypatch.setattr(arm, "_MOST_PAGES", 20)
+    monkeypatch.setitem(follow_pages.__kwdefaults__, "most", 20)
     azure.fail("GET", SETS, page, times=99)
     with pytest.raises(Unavailable, match="never end"):
         backend.list_groups()

@@ -97,7 +97,7 @@ def test_every_page_is_read(cloud, connect):
 def test_a_malformed_or_endless_list_is_an_error(cloud, connect, method, key, reply):
     cloud.add_mig()
     cloud.fail(method, Raw(reply(key)), times=math.inf)
-    with pytest.raises(Unavailable, match="malformed"):
+    with pytest.raises(Unavailable, match=r"malformed|pages never end"):
         connect().list_groups()
 
 

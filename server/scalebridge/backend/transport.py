@@ -21,6 +21,7 @@ _BEFORE_SENDING = frozenset(
         "NameResolutionError",
         "NewConnectionError",
         "SSLCertVerificationError",
+        "gaierror",
     }
 )
 
