@@ -36,6 +36,7 @@ log = structlog.get_logger()
 
 # How long a request whose reply was lost may still be on its way into the cloud.
 SETTLE_TIME = 10.0
+_LONGEST_DELAY = 10.0
 _DEFAULT_THROTTLE = 5.0
 _TRIES_WHILE_CALLER_WAITS = 3
 
@@ -272,8 +273,7 @@ class Writer:
         state, now = self._state, self._state.clock.monotonic()
         write.error = error
         write.delays += 1
-        longest = 30 if isinstance(write, Cancellation) else 10
-        write.due = now + min(0.05 * 2 ** min(write.delays, 10), longest)
+        write.due = now + min(0.05 * 2 ** min(write.delays, 10), _LONGEST_DELAY)
         if isinstance(error, Throttled):
             state.throttled_until = now + (error.retry_after or _DEFAULT_THROTTLE)
         elif isinstance(error, Conflict):
