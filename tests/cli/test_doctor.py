@@ -3,7 +3,7 @@ import json
 import yaml
 
 from tests.support.client import node
-from tests.support.cluster import NODES, TEST_NODE
+from tests.support.cluster import NODES
 from tests.support.service import SMALL, group, simulated
 from tests.support.waiting import eventually
 
@@ -36,18 +36,15 @@ def test_it_names_each_fault_of_a_cluster_and_changes_nothing(cluster, serve):
     service.kill()
     (gpu,) = (each for each in cluster.nodes() if "gpu/" in each["spec"]["providerID"])
     cluster.patch(f"{NODES}/{gpu['metadata']['name']}", {"metadata": {"labels": {"extra": "1"}}})
-    twin = {
-        "metadata": {"name": "misspelt", "annotations": TEST_NODE},
-        "spec": {"providerID": "other://1"},
-    }
-    twin["metadata"]["labels"] = {"gpu": "y"}
-    cluster.api.request("POST", NODES, body=twin)
+    cluster.register("foreign", "other://1", {"nvidia.com/mig-1g.10gb": 7}, {"gpu": "y"})
+    cluster.register("booting", "other://2", {}, {"gpu": "y"})
     before = cluster.nodes()
 
     lines, flags = doctor(service)
     assert has(lines, "warning | gpu-label-missing | group gpu", gpu["metadata"]["name"])
     assert has(lines, "error | gpu-label-wrong | group mig")
-    assert has(lines, "error | gpu-label-wrong | nodes of no group", "misspelt")
+    assert has(lines, "error | gpu-label-wrong | nodes of no group", "foreign")
+    assert not has(lines, "booting")
     assert has(lines, "gpu-label-conflict | group mig", "gpu_label: scalebridge/gpu")
     assert has(lines, "error | dra-from-zero | group dra", "start_from_zero")
     assert has(lines, "template | group gpu", "capacity memory is 16Gi against 15Gi")
@@ -87,7 +84,7 @@ def test_twins_that_differ_in_a_label_get_the_flag_that_cures_it(serve):
     lines, _ = doctor(service)
     cure = f"--balancing-ignore-label={CSI_ZONE}"
     assert has(lines, "groups a and b", f"label {CSI_ZONE} is a against b", cure)
-    assert not has(doctor(service, "--", cure)[0], "similarity")
+    assert not has(doctor(service, "--", cure, "--balance-similar-node-groups")[0], "similarity")
 
     mixed, _ = doctor(service, "--", cure, "--balancing-label=pool")
     assert has(mixed, "error | balancing-flags")
