@@ -84,6 +84,7 @@ def test_at_the_start_it_waits_a_minute_for_every_backend(clock, cloud):
     ):
         with refusal("UNAVAILABLE", "waiting for: silent"):
             read()
+    assert fleet.group_for_node(node_ref("cloud://a/0")).id == "a"
     fleet.run(2)
     assert ids(fleet) == ["a"]
     fleet.run(20)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from scalebridge.backend import KubernetesError
 from scalebridge.cli.config import ConfigFile
 from scalebridge.cli.wiring import Parts, assemble
-from scalebridge.fleet.fleet import START_PATIENCE
 from scalebridge.fleet.secrets import Secrets
+from scalebridge.fleet.startup import START_PATIENCE
 
 
 def survey(file: ConfigFile, secrets: Secrets) -> Parts:

@@ -10,7 +10,6 @@ import structlog
 
 from scalebridge.backend import Backend, Clock, Group, NodeRef
 from scalebridge.backend.context import Once
-from scalebridge.backend.loading import FailedBackend
 from scalebridge.fleet.admission import Admitted, admit_cancellation, admit_growth, admit_removal
 from scalebridge.fleet.directory import Directory, is_stand_in
 from scalebridge.fleet.doctor.policies import check_policies
@@ -29,15 +28,13 @@ from scalebridge.fleet.readings import Moment
 from scalebridge.fleet.refusal import Code, Refusal, explain
 from scalebridge.fleet.secrets import Secrets
 from scalebridge.fleet.slots import group_of_placeholder
+from scalebridge.fleet.startup import has_waited_enough
 from scalebridge.fleet.state import GroupState
 from scalebridge.fleet.template import SIMULATED_PREFIX, Template, make_template
 from scalebridge.fleet.view import Entry, GroupView
 from scalebridge.fleet.writes import Removal
 
 log = structlog.get_logger()
-
-START_PATIENCE = 60.0
-_GROUP_PATIENCE = 10.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -85,7 +82,7 @@ class Fleet:
         """Why the service must not start, if the first polls found a reason."""
 
         self._clock = clock
-        self._patient_until = clock.monotonic() + START_PATIENCE
+        self._started_at = clock.monotonic()
         self._gpu_label = ""
         self._advised: list[Profile] = []
         self._review_lock = threading.Lock()
@@ -109,7 +106,7 @@ class Fleet:
 
     def stop_waiting(self) -> None:
         """Become ready now with the backends that have answered, if any has."""
-        self._patient_until = -math.inf
+        self._started_at = -math.inf
         self._review()
 
     def tick(self) -> None:
@@ -159,16 +156,17 @@ class Fleet:
 
     def group_for_node(self, node: NodeRef) -> GroupView | None:
         self.called_at = self._clock.monotonic()
-        # Until then the GPU label is not settled, and a warming node could not be told.
-        self.require_ready()
         state, key = self.directory.find_machine(node) or (self.directory.infer(node), None)
         if state is None:
+            self.require_ready()
             return None
         made_up = is_stand_in(node) or node.name.startswith(SIMULATED_PREFIX)
         if made_up or group_of_placeholder(node.provider_id):
             return state.view
         if key:
             state.roster.node_ids[key] = node.provider_id
+        if state.view.profile.warms_up:
+            self.require_ready()  # the hold depends on the GPU label, which is settled only then
         return None if self.holds.keeps(state, key, node, self._gpu_label) else state.view
 
     def gpu_label(self) -> str:
@@ -244,32 +242,19 @@ class Fleet:
 
     def _review(self) -> None:
         with self._review_lock:
-            # Read first: a poller records its duplicates before it counts as having answered.
-            waiting = self.waiting_for()
-            for problem in [p for poller in self.pollers.values() for p in poller.duplicates]:
+            pollers = self.pollers.values()
+            # Asked first: a poller records its duplicates before it counts as having answered.
+            enough = has_waited_enough(pollers, self._clock.monotonic() - self._started_at)
+            for problem in [each for poller in pollers for each in poller.duplicates]:
                 if not self.ready.is_set():
                     # Which backend got the id would be a matter of luck.
                     self.fatal = problem
                 elif self._warned.is_new(problem):
                     log.error(f"{problem}; the group found later is not served")
-            left, pollers = self._patient_until - self._clock.monotonic(), self.pollers.values()
-            # A partial list of groups makes the autoscaler forget its open scale-ups.
-            if len(waiting) == len(pollers):
-                return
-            hopeless = {
-                p.gateway.name for p in pollers if isinstance(p.gateway.backend, FailedBackend)
-            }
-            if left > 0 and (
-                set(waiting) - hopeless or any(poller.is_describing() for poller in pollers)
-            ):
-                return
-            # Only briefly for one group, which must not keep all the others from scaling.
-            if left > START_PATIENCE - _GROUP_PATIENCE and any(p.expects_more() for p in pollers):
-                return
-            if not (self.ready.is_set() or self.fatal):
-                self._open(waiting)
+            if enough and not (self.ready.is_set() or self.fatal):
+                self._open()
 
-    def _open(self, waiting: list[str]) -> None:
+    def _open(self) -> None:
         states = self.directory.groups.values()
         self._gpu_label = self.settings.gpu_label or choose_gpu_label(
             [poller.gateway.backend.gpu_label for poller in self.pollers.values()],
@@ -280,7 +265,7 @@ class Fleet:
         self.on_ready()
         self.ready.set()
         log.info("ready", groups=len(states), gpu_label=self._gpu_label)
-        for name in waiting:
+        for name in self.waiting_for():
             log.error("serving without a backend that has not answered", backend=name)
         for policy in self.settings.policies:
             if not any(policy.matches(state.id) for state in states):
