@@ -102,7 +102,9 @@ class CoreWeaveBackend(Backend[CoreWeaveSettings]):
     def cancel(self, group: Group, count: int, request_id: str) -> None:
         ledger: Ledger = group.handle
         # A booting node that joins a full pool makes CoreWeave remove one of its own choice.
-        booting = ledger.pool.status.in_progress
+        # So does one that CoreWeave counts as delivered, but whose Node is not listed yet.
+        status = ledger.pool.status
+        booting = status.in_progress + max(status.current_nodes - len(ledger.nodes), 0)
         possible = min(count, group.unfilled - booting)
         if possible > 0:
             target = group.target - possible

@@ -152,6 +152,15 @@ def test_booting_nodes_are_not_cancelled(make_pool, start):
     assert (pool.target(), fleet.target(), fleet.state("a").writes) == (2, 2, [])
 
 
+def test_a_delivered_node_is_not_cancelled_before_it_is_listed(make_pool, start):
+    pool = make_pool(size=1, targetNodes=4)
+    pool.report(currentNodes=2, inProgress=0)
+    fleet = start()
+    fleet.cancel("a", -3)
+    fleet.run(3)
+    assert pool.target() == 2
+
+
 @pytest.mark.parametrize("status", [None, {"conditions": [condition("Quota", "Under")]}])
 def test_a_node_that_starts_to_boot_during_a_cancellation_stops_it(make_pool, start, link, status):
     pool = make_pool(size=1, targetNodes=2)
