@@ -3,9 +3,18 @@
 import re
 import time
 from collections import Counter
+from contextlib import suppress
 
 from scalebridge.conformance.check import Broken, Checks, Skipped, require
-from scalebridge.conformance.server import CREATING, DELETING, Server, stand_in
+from scalebridge.conformance.server import (
+    CREATING,
+    DELETING,
+    FOREIGN_ID,
+    RUNNING,
+    CallFailed,
+    Server,
+    stand_in,
+)
 from scalebridge.rpc.generated import externalgrpc_pb2 as pb
 
 CHECKS: Checks[Server] = Checks()
@@ -25,6 +34,19 @@ _ID_FORMS = {
 def refresh_answers(server: Server) -> None:
     """Refresh succeeds."""
     server.call("Refresh")
+
+
+@CHECKS.add("keeps the wrong GPU label for as long as it runs, or fails its first loop")
+def answers_before_refresh(server: Server) -> None:
+    """GPULabel and NodeGroupForNode answer before the first Refresh as they do after it."""
+    for method, late in server.early_answers().items():
+        early = server.before_refresh.get(method, late)
+        if isinstance(late, CallFailed):
+            continue  # the call's own check reports it
+        if isinstance(early, CallFailed):
+            require(early.code == "UNAVAILABLE", f"before a Refresh, {early}")
+        else:
+            require(early == late, f"{method} gave {early!r} before a Refresh, and {late!r} after")
 
 
 @CHECKS.add("sees no groups, scales nothing, and forgets its open scale-ups")
@@ -110,11 +132,13 @@ def instance_errors_are_usable(server: Server) -> None:
 
 @CHECKS.add("restarts its clock for the instance at every look, and so never cleans it up")
 def instance_ids_are_stable(server: Server) -> None:
-    """An instance keeps its id from one call to the next."""
+    """An instance keeps its id from one call to the next, and over a Refresh."""
     for group, _ in server.all_instances():
         for _ in range(_LOOKS):
-            first, second = ({each.id for each in server.instances(group.id)} for _ in range(2))
-            if first == second:
+            first = {each.id for each in server.instances(group.id)}
+            with suppress(CallFailed):  # refresh-answers reports it
+                server.call("Refresh")
+            if first == (second := {each.id for each in server.instances(group.id)}):
                 break
         else:
             raise Broken(f"the ids of {group.id} keep changing, such as {min(first ^ second)}")
@@ -138,8 +162,11 @@ def instance_ids_match_nodes(server: Server) -> None:
             compared = compared or bool(real or form)
     for provider_id in server.provider_ids[: _SAMPLE * 10]:
         if owner := server.group_of(stand_in(provider_id)).id:
-            listed = {each.id for each in server.instances(owner)}
-            require(provider_id in listed, f"{owner} owns {provider_id} but does not list it")
+            listed = {each.id: each.status.instanceState for each in server.instances(owner)}
+            # The Node of a machine that has gone lingers, so it takes a machine without one too.
+            nodeless = [i for i in listed.keys() - server.provider_ids if listed[i] in (0, RUNNING)]
+            if provider_id not in listed and nodeless:
+                raise Broken(f"{owner} owns {provider_id}, but lists {min(nodeless)} instead")
     if not compared:
         raise Skipped("give --nodes to compare the ids with those of real nodes")
 
@@ -169,6 +196,6 @@ def node_lookup_repeats_bounds(server: Server) -> None:
 @CHECKS.add("ends its loop or fails every scale-up, for as long as such a node is in the cluster")
 def foreign_nodes_have_no_group(server: Server) -> None:
     """Another cloud's node, or one with no provider id, gets no group and no error."""
-    for provider_id in ("conformance://elsewhere/machine-1", ""):
+    for provider_id in (FOREIGN_ID, ""):
         found = server.group_of(pb.ExternalGrpcNode(name="foreign-node", providerID=provider_id))
         require(not found.id, f"the provider id {provider_id!r} resolves to {found.id}")

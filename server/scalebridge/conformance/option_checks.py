@@ -91,6 +91,13 @@ def options_are_complete(server: Server) -> None:
                 readable
             ):
                 faults.add(releases, f"the options of {group_id} lack {readable[0]}")
+        # The old form counts nanoseconds, so 900 there is a mistake for 15 minutes.
+        old, new = options.MaxNodeProvisionTime, options.MaxNodeProvisionDuration
+        for name, seconds in ((_NEW[2], new.seconds), (_OLD[2], old.duration // 10**9)):
+            if name in sent and name in present:
+                if seconds < 1:
+                    faults.add(releases, f"{name} of {group_id} is under a second")
+                break
         # One threshold of zero may be meant; both are what a server gets by forgetting them.
         if present.isdisjoint(_THRESHOLDS):
             faults.add(releases, f"the options of {group_id} lack the utilization thresholds")

@@ -18,7 +18,7 @@ def explain(result: Result) -> list[str]:
     # The server's own words are in the detail, and must stay text in a terminal and in XML.
     detail = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in result.detail)
     if result.status == "failed":
-        releases = "" if result.unfit == EVERY else f" ({describe(result.unfit)})"
+        releases = "" if result.unfit in (EVERY, frozenset()) else f" ({describe(result.unfit)})"
         return [
             f"Rule: {result.rule}",
             f"Found: {detail}",

@@ -1,6 +1,6 @@
 """The server under test, called as the autoscaler calls it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from scalebridge.rpc.generated import externalgrpc_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["CloudProvider"]
 _DEADLINE = 5
+FOREIGN_ID = "conformance://elsewhere/machine-1"
 RUNNING = pb.InstanceStatus.instanceRunning
 CREATING = pb.InstanceStatus.instanceCreating
 DELETING = pb.InstanceStatus.instanceDeleting
@@ -43,6 +44,8 @@ class Server:
         self._channel = channel
         self.provider_ids = provider_ids
         """Those of the cluster's real nodes, if known."""
+        self.before_refresh: dict[str, str | CallFailed] = {}
+        """The `early_answers` from before our first Refresh."""
 
     def call(self, method: str, **fields: object) -> Any:
         descriptor = SERVICE.methods_by_name[method]
@@ -55,6 +58,21 @@ class Server:
             raise CallFailed(method, error.code().name, error.details() or "") from None
         except DecodeError:
             raise CallFailed(method, "INTERNAL", "the reply does not decode") from None
+
+    def early_answers(self) -> dict[str, str | CallFailed]:
+        """What the autoscaler can ask before it has refreshed, or knows any group."""
+        node = pb.ExternalGrpcNode(name="foreign-node", providerID=FOREIGN_ID)
+        questions: dict[str, Callable[[], str]] = {
+            "GPULabel": lambda: self.call("GPULabel").label,
+            "NodeGroupForNode": lambda: self.group_of(node).id,
+        }
+        answers: dict[str, str | CallFailed] = {}
+        for method, ask in questions.items():
+            try:
+                answers[method] = ask()
+            except CallFailed as error:
+                answers[method] = error
+        return answers
 
     @cached_property
     def groups(self) -> list[pb.NodeGroup]:

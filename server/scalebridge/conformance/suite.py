@@ -6,12 +6,13 @@
         def subject(cls):
             return Subject(backend={"type": "mycloud", "region": "test"}, group="small")
 
-It runs the real `scalebridge serve` with that backend, buys up to three machines in the group,
+It runs the real `scalebridge serve` with that backend, buys up to four machines in the group,
 and gives them back.
 """
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -26,7 +27,7 @@ import yaml
 from scalebridge.conformance.check import Result
 from scalebridge.conformance.purchase import Permission
 from scalebridge.conformance.report import explain
-from scalebridge.conformance.runner import NAMES, Unreachable, await_server, run_checks
+from scalebridge.conformance.runner import NAMES, Unreachable, await_server, on_stop, run_checks
 from scalebridge.conformance.server import Server, open_channel
 
 __all__ = ["BackendSuite", "Subject"]
@@ -66,7 +67,8 @@ class BackendSuite:
             boot_timeout=subject.boot_timeout,
             before_delete=subject.before_delete,
         )
-        with _serve(subject, tmp_path_factory.mktemp("scalebridge")) as server:
+        directory = tmp_path_factory.mktemp("scalebridge")
+        with on_stop(signal.default_int_handler), _serve(subject, directory) as server:
             run_checks(server, permission, lambda result: results.update({result.name: result}))
         return results
 
@@ -88,7 +90,11 @@ def _serve(subject: Subject, directory: Path) -> Iterator[Server]:
     )
     command = [sys.executable, "-m", "scalebridge", "serve", f"--config={config}"]
     with log.open("wb") as output:
-        process = subprocess.Popen(command, stderr=output, env={**os.environ, **subject.env})
+        # Ctrl-C reaches the whole process group, and the service must outlive it to take back
+        # what was bought.
+        process = subprocess.Popen(
+            command, stderr=output, env={**os.environ, **subject.env}, start_new_session=True
+        )
     try:
         with open_channel(_address(process, log)) as channel:
             await_server(server := Server(channel), _START_TIMEOUT)

@@ -145,14 +145,24 @@ def template_is_schedulable(server: Server) -> None:
 
 @CHECKS.add("does not wait for GPU drivers, and asks again for every node")
 def gpu_label_answers(server: Server) -> None:
-    """GPULabel is a label key or empty, the same each time, and GetAvailableGPUTypes succeeds."""
+    """GPULabel is a label key or empty, and the same each time."""
     first, second = (server.call("GPULabel").label for _ in range(2))
     require(first == second, f"it is {first!r}, then {second!r}")
     try:
         check_label(first or "none", "")
     except ValueError:
         raise Broken(f"{first!r} is not a label key") from None
-    server.call("GetAvailableGPUTypes")
+
+
+@CHECKS.add("counts every GPU as not-listed in its metrics", frozenset())
+def gpu_types_answer(server: Server) -> None:
+    """GetAvailableGPUTypes succeeds, or is not implemented."""
+    try:
+        server.call("GetAvailableGPUTypes")
+    except CallFailed as error:
+        if error.code == "UNIMPLEMENTED":
+            raise Skipped("not implemented; only metrics use it") from None
+        raise
 
 
 @CHECKS.add("treats such nodes as unready for good, and may drain them while they are busy")
