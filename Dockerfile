@@ -5,7 +5,7 @@ WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./
 COPY server server
 COPY providers providers
-RUN python3 -m venv /opt/scalebridge && /opt/scalebridge/bin/pip install --no-cache-dir .
+RUN python3 -m venv /opt/scalebridge && /opt/scalebridge/bin/pip install --no-cache-dir '.[aws,gce]'
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/scalebridge /opt/scalebridge
