@@ -1,7 +1,14 @@
+import itertools
+import os
 import socket
 import time
+from contextlib import suppress
 
 from scalebridge.backend import Clock
+
+# Each process has a block of its own.
+_FIRST_PORT = 10_000 + os.getpid() % 100 * 200
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 200))
 
 
 def eventually(check, timeout=20, describe=None):
@@ -15,8 +22,11 @@ def eventually(check, timeout=20, describe=None):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Below the range that the kernel hands out, so that no connection takes it meanwhile."""
+    while True:
+        port = next(_PORTS)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 class FakeClock(Clock):
