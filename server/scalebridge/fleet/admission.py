@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from scalebridge.backend import Instance, NodeRef
-from scalebridge.fleet.directory import STAND_IN_ANNOTATION, Directory, is_stand_in, key_of_node
+from scalebridge.fleet.directory import STAND_IN_ANNOTATION, Directory, is_stand_in
+from scalebridge.fleet.gateway import machine_key
 from scalebridge.fleet.refusal import Code, Refusal
 from scalebridge.fleet.slots import MOST_UNFILLED, Stage, group_of_placeholder
 from scalebridge.fleet.state import GROWTH_LIFE, REMOVAL_LIFE, GroupState
@@ -73,7 +74,7 @@ def admit_removal(
     with state.lock:
         roster = state.roster
         for node in nodes:
-            key = state.gateway.fold(key_of_node(node))
+            key = state.gateway.fold(machine_key(node.provider_id, node.name))
             if node.name.startswith(SIMULATED_PREFIX):
                 # A copy of a live node keeps that node's provider id.
                 raise _refuse(state, f"{node.name} exists only in the autoscaler's simulation")

@@ -4,7 +4,7 @@ import threading
 from functools import partial
 
 from scalebridge.backend import NodeRef
-from scalebridge.fleet.gateway import Gateway
+from scalebridge.fleet.gateway import Gateway, machine_key
 from scalebridge.fleet.slots import group_of_placeholder
 from scalebridge.fleet.state import GroupState
 from scalebridge.fleet.template import SIMULATED_PREFIX, group_of_simulated_node
@@ -15,10 +15,6 @@ STAND_IN_ANNOTATION = "k8s.io/cluster-autoscaler/fake-node-reason"
 def is_stand_in(node: NodeRef) -> bool:
     """Whether the autoscaler made this node up, for an instance that has none."""
     return STAND_IN_ANNOTATION in node.annotations
-
-
-def key_of_node(node: NodeRef) -> str:
-    return node.provider_id or f"node/{node.name}"
 
 
 class DuplicateGroup(Exception):
@@ -57,7 +53,7 @@ class Directory:
 
     def find_machine(self, node: NodeRef) -> tuple[GroupState, str] | None:
         """The group that lists this node's machine, and its key there."""
-        key = key_of_node(node)
+        key = machine_key(node.provider_id, node.name)
         if state := self._index.get(key):
             return state, key
         key = key.lower()

@@ -38,8 +38,9 @@ _KINDS = {
 }
 
 
-def key_of(instance: Instance) -> str:
-    return instance.provider_id or f"node/{instance.node_name}"
+def machine_key(provider_id: str, node_name: str) -> str:
+    """What a machine and its node are both filed under."""
+    return provider_id or f"node/{node_name}"
 
 
 class Gateway:
@@ -57,7 +58,7 @@ class Gateway:
         return provider_id.lower() if self.backend.ids_ignore_case else provider_id
 
     def key(self, instance: Instance) -> str:
-        return self.fold(key_of(instance))
+        return self.fold(machine_key(instance.provider_id, instance.node_name))
 
     def list_groups(self) -> list[Group | UnreadableGroup]:
         def listing() -> list[Group | UnreadableGroup]:

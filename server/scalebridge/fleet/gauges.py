@@ -1,6 +1,5 @@
 """Metrics that are read off the snapshot when they are scraped."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily
@@ -9,6 +8,7 @@ from prometheus_client.registry import Collector
 from scalebridge.fleet.directory import Directory
 from scalebridge.fleet.holds import Holds
 from scalebridge.fleet.poller import Poller
+from scalebridge.fleet.view import tally
 
 
 def gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:
@@ -50,10 +50,6 @@ class Gauges(Collector):
             read_age.add_metric(labels, state.clock.monotonic() - state.read_at.time)
             usable.add_metric(labels, not view.profile.problem)
             held.add_metric(labels, len(self._holds.held(state)))
-            counts = Counter(
-                "failed" if entry.failure else entry.state.value
-                for entry in view.entries(state.roster.node_ids)
-            )
-            for name in ("creating", "running", "deleting", "failed"):
-                instances.add_metric([state.id, name], counts[name])
+            for name, count in tally(view.entries(state.roster.node_ids)).items():
+                instances.add_metric([state.id, name], count)
         yield from (target, minimum, maximum, instances, writes, read_age, usable, held)

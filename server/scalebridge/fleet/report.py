@@ -9,6 +9,7 @@ from scalebridge.backend import format_quantity
 from scalebridge.fleet.fleet import Fleet
 from scalebridge.fleet.holds import deadline_of
 from scalebridge.fleet.state import GroupState
+from scalebridge.fleet.view import tally
 
 
 def report_groups(fleet: Fleet) -> dict[str, Any]:
@@ -53,7 +54,6 @@ def report_templates(fleet: Fleet) -> dict[str, Any]:
 def _group(fleet: Fleet, state: GroupState) -> dict[str, Any]:
     view, now = state.view, state.clock.now()
     profile, entries = view.profile, list(view.entries(state.roster.node_ids))
-    states = Counter("failed" if entry.failure else entry.state.value for entry in entries)
     failures = Counter(entry.failure for entry in entries if entry.failure)
     outage = fleet.pollers[view.backend].outage(state)
     return {
@@ -62,7 +62,7 @@ def _group(fleet: Fleet, state: GroupState) -> dict[str, Any]:
         "min": profile.min_size,
         "max": profile.max_size,
         "target": view.target,
-        **{name: states[name] for name in ("running", "creating", "deleting", "failed")},
+        **tally(entries),
         "devices": _quantities(profile.devices),
         "dra_driver": profile.machine.dra_driver,
         "hourly_price": profile.machine.hourly_price,

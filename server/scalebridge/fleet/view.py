@@ -1,6 +1,7 @@
 """What the autoscaler is told of a group. A view is never edited; it is replaced."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from scalebridge.backend import Failure, Instance, InstanceState
@@ -14,6 +15,12 @@ class Entry:
     id: str
     state: InstanceState
     failure: Failure | None = None
+
+
+def tally(entries: Iterable[Entry]) -> dict[str, int]:
+    """How many are in each state, with failed creations counted apart."""
+    counts = Counter("failed" if entry.failure else entry.state.value for entry in entries)
+    return {name: counts[name] for name in ("running", "creating", "deleting", "failed")}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
