@@ -1,6 +1,7 @@
 """Fixtures. docs/testing.md lists the environment variables."""
 
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,22 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def clock():
     return FakeClock()
+
+
+@pytest.fixture
+def loopback_only(monkeypatch):
+    """A look-up of any other host fails the test, before anything is sent."""
+    strays, look_up = [], socket.getaddrinfo
+
+    def guarded(host, *args, **kwargs):
+        if host != "127.0.0.1":
+            strays.append(host)
+            raise socket.gaierror(f"{host} is not loopback")
+        return look_up(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    yield
+    assert not strays
 
 
 @pytest.fixture

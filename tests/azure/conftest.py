@@ -1,5 +1,4 @@
 import os
-import socket
 
 import pytest
 import trustme
@@ -13,22 +12,11 @@ _AZURE_VARIABLES = ("ARM_", "AZURE_", "HOSTED_", "IDENTITY_", "IMDS_", "MSI_", "
 
 
 @pytest.fixture(autouse=True)
-def sealed(monkeypatch):
+def sealed(monkeypatch, loopback_only):
     """Keep a developer's own Azure settings out, and every connection on loopback."""
     for name in list(os.environ):
         if name.startswith(_AZURE_VARIABLES) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
-    resolve, strays = socket.getaddrinfo, []
-
-    def loopback_only(host, *args, **kwargs):
-        if host != "127.0.0.1":
-            strays.append(host)
-            raise OSError(f"tests do not contact {host}")
-        return resolve(host, *args, **kwargs)
-
-    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
-    yield
-    assert not strays
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,3 @@
-import socket
-
 import pytest
 
 from scalebridge.backend import Context
@@ -9,20 +7,9 @@ from tests.support.fleet import SteppedFleet
 
 
 @pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
-    """A look-up of any other host fails the test, before anything is sent."""
-    strays, look_up = [], socket.getaddrinfo
-
-    def guarded(host, *args, **kwargs):
-        if host != "127.0.0.1":
-            strays.append(host)
-            raise socket.gaierror(f"{host} is not loopback")
-        return look_up(host, *args, **kwargs)
-
-    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+def sealed(monkeypatch, loopback_only):
+    """Keep a developer's own credentials out, and every connection on loopback."""
     monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS", raising=False)
-    yield
-    assert not strays
 
 
 @pytest.fixture
