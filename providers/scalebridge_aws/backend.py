@@ -14,11 +14,11 @@ from scalebridge.backend import (
 from scalebridge_aws.activities import read_activities
 from scalebridge_aws.api import Api
 from scalebridge_aws.asg import AutoScalingGroup
-from scalebridge_aws.discovery import Discovery
+from scalebridge_aws.discovery import Discovery, read_selection
 from scalebridge_aws.errands import Errands
 from scalebridge_aws.launch_times import LaunchTimes
 from scalebridge_aws.orders import Orders
-from scalebridge_aws.session import Session
+from scalebridge_aws.session import Session, check_access
 from scalebridge_aws.settings import AwsSettings
 from scalebridge_aws.tags import read_group_tags
 from scalebridge_aws.template import GPU_LABEL, Templates, revision_of
@@ -42,6 +42,11 @@ class AwsBackend(Backend[AwsSettings]):
         self._launch_times = LaunchTimes(self._api, context.clock)
         self._errands = Errands(context)
         self._writers: dict[str, Writer] = {}
+
+    @classmethod
+    def check_settings(cls, settings: AwsSettings) -> None:
+        check_access(settings)
+        read_selection(settings)
 
     def list_groups(self) -> list[Group | UnreadableGroup]:
         found = self._discovery.list()

@@ -25,14 +25,8 @@ class Discovery:
     def __init__(self, settings: AwsSettings, api: Api, context: Context) -> None:
         self._api = api
         self._context = context
-        self._wanted = _parse_selectors(settings.discovery)
-        self._named = _parse_names(settings.nodes)
+        self._wanted, self._named = read_selection(settings)
         self._explained_at = -math.inf
-        if not (self._wanted or self._named):
-            raise SettingsError(
-                f'no group is selected; set discovery: ["{_EXAMPLE}"] or nodes: ["0:5:name"]',
-                key="discovery",
-            )
 
     def list(self) -> dict[str, AutoScalingGroup | BackendError]:
         # A request with neither names nor filters would return every group in the region.
@@ -110,6 +104,17 @@ class Discovery:
 
 def _filter(key: str, value: str) -> Reply:
     return {"Name": f"tag:{key}" if value else "tag-key", "Values": [value or key]}
+
+
+def read_selection(settings: AwsSettings) -> tuple[dict[str, str], dict[str, NamedGroup]]:
+    """The tags that a group must have, and the groups that are named."""
+    wanted, named = _parse_selectors(settings.discovery), _parse_names(settings.nodes)
+    if not (wanted or named):
+        raise SettingsError(
+            f'no group is selected; set discovery: ["{_EXAMPLE}"] or nodes: ["0:5:name"]',
+            key="discovery",
+        )
+    return wanted, named
 
 
 def _parse_selectors(selectors: tuple[str, ...]) -> dict[str, str]:

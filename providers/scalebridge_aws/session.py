@@ -31,8 +31,7 @@ class Session:
     """Clients are made on first use, because finding credentials may call the network."""
 
     def __init__(self, settings: AwsSettings, context: Context) -> None:
-        if settings.auth and settings.profile:
-            raise SettingsError("set either auth or profile, not both", key="profile")
+        check_access(settings)
         self._settings = settings
         self._context = context
         self._lock = threading.Lock()
@@ -47,8 +46,7 @@ class Session:
             raise SettingsError(str(error), key="profile") from None
         if not self.region:
             raise SettingsError("no region is set, here or in AWS_REGION", key="region")
-        if not _REGION.fullmatch(self.region):
-            raise SettingsError(f"{self.region!r} is not a region, like us-east-1", key="region")
+        _check_region(self.region)
 
     def client(self, service: Service) -> Any:
         """Credentials are renewed here, so that their failure is not taken for a lost write."""
@@ -99,6 +97,18 @@ class Session:
         )
         client.meta.events.register("after-call.*.SetDesiredCapacity", _require_confirmation)
         return client
+
+
+def check_access(settings: AwsSettings) -> None:
+    if settings.auth and settings.profile:
+        raise SettingsError("set either auth or profile, not both", key="profile")
+    if settings.region:
+        _check_region(settings.region)
+
+
+def _check_region(region: str) -> None:
+    if not _REGION.fullmatch(region):
+        raise SettingsError(f"{region!r} is not a region, like us-east-1", key="region")
 
 
 def _open(settings: AwsSettings) -> boto3.Session:

@@ -19,15 +19,35 @@ def _endpoint(text: str) -> str:
 
 class AuthSettings(Settings):
     access_key_id: str = Field(min_length=1)
+    """The key's id."""
+
     secret_access_key: SecretStr = Field(min_length=1)
+    """Its secret."""
+
     session_token: SecretStr | None = None
+    """For temporary keys."""
 
 
 class AwsSettings(Settings):
     region: str = ""
+    """By default `AWS_REGION`, `AWS_DEFAULT_REGION` or the profile's. Add one backend for each
+    region."""
+
     endpoint_url: Annotated[str, AfterValidator(_endpoint)] | None = None
+    """One address for Auto Scaling, EC2 and EKS, such as an emulator's."""
+
     discovery: tuple[str, ...] = ()
+    """`asg:tag=KEY,KEY=VALUE`. A group needs every tag of every entry. Its bounds are its MinSize
+    and MaxSize."""
+
     nodes: tuple[str, ...] = ()
+    """`MIN:MAX:NAME`. These bounds win, as far as they lie inside the group's own."""
+
     profile: str = ""
+    """A profile of the shared AWS files."""
+
     auth: AuthSettings | None = None
+    """Fixed keys."""
+
     request_timeout: Annotated[Duration, Field(gt=0)] = 20.0
+    """The longest wait for a reply."""

@@ -21,8 +21,8 @@ from scalebridge.backend import (
     read_template_tags,
 )
 from scalebridge_azure.arm import Arm
-from scalebridge_azure.config import resolve
-from scalebridge_azure.credentials import Tokens, choose_identity
+from scalebridge_azure.config import check_own, resolve
+from scalebridge_azure.credentials import Tokens, choose_identity, own_method
 from scalebridge_azure.discovery import Discovery
 from scalebridge_azure.ids import uniform_set
 from scalebridge_azure.inherited import Inherited
@@ -86,6 +86,12 @@ class AzureBackend(Backend[AzureSettings]):
         self._managed: dict[str, _Managed] = {}
         self._unreadable: dict[str, UnreadableGroup] = {}
         self._list_again_at = float("-inf")
+
+    @classmethod
+    def check_settings(cls, settings: AzureSettings) -> None:
+        Discovery(settings.discovery, settings.nodes, warn=lambda message: None)
+        own_method(settings.auth)
+        check_own(settings)
 
     def list_groups(self) -> list[Group | UnreadableGroup]:
         poll = ticket()

@@ -32,9 +32,7 @@ def resolve(settings: AzureSettings, inherited: Inherited, context: Context) -> 
     def required(key: str, given: str, elsewhere: str) -> str:
         if not (value := given or inherited.text(key)):
             raise SettingsError(f"is required; set it here, or {elsewhere}", key=key)
-        if not re.fullmatch(r"[-\w.()]*[-\w()]", value):
-            raise SettingsError(f"{value!r} is not a plain Azure name or id", key=key)
-        return value
+        return _plain_name(key, value)
 
     def switch(key: str, given: bool | None, *, default: bool) -> bool:
         return inherited.flag(key, default=default) if given is None else given
@@ -62,7 +60,23 @@ def resolve(settings: AzureSettings, inherited: Inherited, context: Context) -> 
     )
 
 
-def _refuse_other_pools(settings: AzureSettings, inherited: Inherited, context: Context) -> None:
+def check_own(settings: AzureSettings) -> None:
+    """Check what the settings say themselves, with nothing inherited."""
+    nothing = Inherited(None, {})
+    _check_vm_type(settings, nothing)
+    choose_cloud(settings.cloud and settings.cloud.model_copy(update={"ca_file": None}), nothing)
+    for key in ("subscription_id", "resource_group"):
+        if value := getattr(settings, key):
+            _plain_name(key, value)
+
+
+def _plain_name(key: str, value: str) -> str:
+    if not re.fullmatch(r"[-\w.()]*[-\w()]", value):
+        raise SettingsError(f"{value!r} is not a plain Azure name or id", key=key)
+    return value
+
+
+def _check_vm_type(settings: AzureSettings, inherited: Inherited) -> None:
     vm_type = settings.vm_type or inherited.text("vm_type") or "vmss"
     if vm_type.lower() not in ("vmss", "vmssflex"):
         origin = "vm_type" if settings.vm_type else inherited.origin("vm_type")
@@ -71,6 +85,10 @@ def _refuse_other_pools(settings: AzureSettings, inherited: Inherited, context: 
             f"{origin} is {vm_type!r}, but {kind} not supported; only scale sets (vmss) are",
             key="vm_type",
         )
+
+
+def _refuse_other_pools(settings: AzureSettings, inherited: Inherited, context: Context) -> None:
+    _check_vm_type(settings, inherited)
     if inherited.text("hosted"):
         raise SettingsError(f"{inherited.origin('hosted')} is set; hosted pools are not supported")
     if inherited.flag("vms_pools"):

@@ -47,7 +47,7 @@ class Identity:
 
 
 def choose_identity(auth: AuthSettings, inherited: Inherited) -> Identity:
-    method = _own_method(auth) or _inherited_method(inherited)
+    method = own_method(auth) or _inherited_method(inherited)
     if method == "managed_identity":
         # Not aadClientId: AKS fills that with the word "msi".
         return Identity(method=method, client_id=auth.client_id or inherited.text("identity_id"))
@@ -80,7 +80,7 @@ def choose_identity(auth: AuthSettings, inherited: Inherited) -> Identity:
     )
 
 
-def _own_method(auth: AuthSettings) -> Method | None:
+def own_method(auth: AuthSettings) -> Method | None:
     proofs: dict[Method, object] = {
         "client_secret": auth.client_secret,
         "certificate": auth.certificate_file,

@@ -30,8 +30,11 @@ class CoreWeaveSettings(Settings):
         tuple[Annotated[NamedGroup, PlainValidator(_named, json_schema_input_type=str)], ...],
         AfterValidator(_distinct),
     ] = ()
+    """`MIN:MAX:NAME`. These bounds replace the pool's own."""
 
     match_labels: Labels = {}
+    """Pools that have all these labels, within their `minNodes` and `maxNodes`."""
 
     keep_queued: bool = True
-    """Wait for an order that CoreWeave has queued, rather than report it as a stock-out."""
+    """Wait for an order that CoreWeave has queued. `false` reports it as a stock-out, so the
+    autoscaler cancels it and tries another group."""

@@ -18,6 +18,7 @@ from scalebridge.backend import (
 from scalebridge_gce import writes
 from scalebridge_gce.api import Api
 from scalebridge_gce.catalog import Catalog, revision
+from scalebridge_gce.credentials import check_auth
 from scalebridge_gce.fanout import Fanout
 from scalebridge_gce.finder import Finder
 from scalebridge_gce.links import GroupRef
@@ -41,6 +42,11 @@ class GceBackend(Backend[GceSettings]):
         self._catalog = Catalog(self._api)
         self._fanout: Fanout[GroupRef] = Fanout(lambda: context.refresh())
         self._readers: dict[GroupRef, Reader] = {}
+
+    @classmethod
+    def check_settings(cls, settings: GceSettings) -> None:
+        Selection(settings)
+        check_auth(settings.auth)
 
     def list_groups(self) -> list[Group | UnreadableGroup]:
         found = self._finder.find()

@@ -13,7 +13,7 @@ from google.auth.transport.requests import Request
 from google.oauth2 import service_account
 
 from scalebridge.backend import Context, Rejected, SettingsError, Unavailable
-from scalebridge_gce.settings import GceSettings
+from scalebridge_gce.settings import AuthSettings, GceSettings
 
 _SCOPES = ["https://www.googleapis.com/auth/compute"]
 # The token exchange of workload identity federation takes no narrower scope.
@@ -84,11 +84,14 @@ class Tokens:
         )
 
 
+def check_auth(auth: AuthSettings) -> None:
+    if auth.metadata_server and auth.credentials_file:
+        raise SettingsError("set `credentials_file` or `metadata_server`, not both", key="auth")
+
+
 def _load(settings: GceSettings, context: Context) -> Any:
-    auth = settings.auth
+    check_auth(auth := settings.auth)
     if auth.metadata_server:
-        if auth.credentials_file:
-            raise SettingsError("set `credentials_file` or `metadata_server`, not both", key="auth")
         return compute_engine.Credentials()  # type: ignore[no-untyped-call]
     path = auth.credentials_file or os.environ.get(_VARIABLE)
     if not path:

@@ -47,6 +47,14 @@ class Backend(ABC, Generic[SettingsT]):
         self.settings = settings
         self.context = context
 
+    @classmethod
+    def check_settings(cls, settings: SettingsT) -> None:
+        """Raise `SettingsError` for faults that show in the settings alone.
+
+        `check-config` calls this far from where the service will run, so use no file, variable
+        or network. It runs before the constructor.
+        """
+
     @abstractmethod
     def list_groups(self) -> Iterable[Group | UnreadableGroup]:
         """Return every group. One that is left out is taken to be gone.

@@ -1,7 +1,8 @@
 """Building blocks for a backend's settings.
 
 Every scalar of the file arrives as the text that was typed; the field's type converts it.
-Declare secrets as `pydantic.SecretStr`, and they are kept out of logs and errors.
+Declare secrets as `pydantic.SecretStr`, and they are kept out of logs and errors. A docstring
+under a field describes it in the JSON Schema.
 """
 
 import difflib
@@ -18,6 +19,7 @@ from pydantic import (
     Field,
     PlainValidator,
     ValidationInfo,
+    WithJsonSchema,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
@@ -41,7 +43,11 @@ class Settings(BaseModel):
     """The base of every settings model. Unknown keys are errors."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
     )
 
     @model_validator(mode="before")
@@ -99,7 +105,12 @@ def _beside_file(path: Path, info: ValidationInfo) -> Path:
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Price = Annotated[float, Field(gt=0)]
 
-Duration = Annotated[float, Field(ge=0), BeforeValidator(_duration, json_schema_input_type=str)]
+Duration = Annotated[
+    float,
+    Field(ge=0),
+    BeforeValidator(_duration),
+    WithJsonSchema({"type": "string", "format": "go-duration"}),
+]
 """Seconds, written like `90s` or `1m30s`."""
 
 LabelKey = Annotated[str, AfterValidator(check_key)]

@@ -50,6 +50,30 @@ def serve(config_path: Path | None, dry_run: bool, log_format: str, log_level: s
     _leave(run(config_path, dry_run=dry_run, log_format=log_format, log_level=log_level))
 
 
+@main.command("check-config")
+@click.argument("file", required=False, type=click.Path(path_type=Path, readable=False))
+@config_option
+@click.option("--file-only", is_flag=True, help="Leave out the files and credentials it names.")
+def check_config(file: Path | None, config_path: Path | None, file_only: bool) -> None:
+    """Check a configuration as `serve` would, without calling anything. Exits 2 if it is wrong."""
+    from scalebridge.cli.checking import check
+
+    path = file or config_path
+    if path is None or (file and config_path):
+        raise click.UsageError("name one file, as FILE or with --config")
+    click.echo(check(path, file_only=file_only))
+
+
+@main.command("config-schema")
+def print_schema() -> None:
+    """Print the configuration's JSON Schema, with the keys of every installed backend."""
+    import json
+
+    from scalebridge.cli.schema import config_schema, installed_settings
+
+    click.echo(json.dumps(config_schema(installed_settings()), indent=2))
+
+
 admin_option = click.option(
     "--admin-address",
     metavar="HOST:PORT",

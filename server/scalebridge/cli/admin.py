@@ -25,13 +25,21 @@ class AdminServer(socketserver.ThreadingTCPServer):
 
     def __init__(self, address: Address, routes: Mapping[str, Callable[[], Reply]]) -> None:
         self.routes = routes
-        self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        # As with gRPC, "every interface" includes IPv6, which is all that some pods have.
+        everywhere = address.host == "0.0.0.0" and socket.has_dualstack_ipv6()
+        host = "::" if everywhere else address.host
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         address.check_free()
         try:
-            super().__init__((address.host, address.port), _Handler)
+            super().__init__((host, address.port), _Handler)
         except OSError as error:
             raise address.error(error) from None
         self.address = Address(address.host, self.server_address[1])
+
+    def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
+        super().server_bind()
 
     def start(self) -> None:
         threading.Thread(target=self.serve_forever, name="admin", daemon=True).start()

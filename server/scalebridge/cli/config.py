@@ -11,18 +11,20 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, SecretStr, Va
 from pydantic_core import ErrorDetails
 
 from scalebridge.backend import Backend, Duration, Settings, SettingsError
-from scalebridge.backend.loading import CannotStart, load_backend
+from scalebridge.backend.loading import CannotStart, guarded, load_backend
 from scalebridge.backend.settings import LabelKey
 from scalebridge.cli.document import ConfigError, Document, KeyPath
 from scalebridge.cluster.settings import KubernetesSettings
 from scalebridge.fleet.policy import Policy
 from scalebridge.fleet.prices import PodPrices
+from scalebridge.fleet.secrets import Secrets
 from scalebridge.rpc.address import Address
 from scalebridge.rpc.tls import TlsSettings
 
 S = TypeVar("S", bound=Settings)
 Listen = Annotated[Address, PlainValidator(Address.parse, json_schema_input_type=str)]
 
+DEFAULT_ADMIN = "127.0.0.1:8087"
 DEMO = b"""
 backends:
   - type: simulated
@@ -57,22 +59,48 @@ class BackendEntry(Settings):
     model_config = ConfigDict(extra="allow")
 
     type: str
+    """The backend: `azure`, `aws`, `gce`, `coreweave`, `simulated`, or one that you installed."""
+
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$")] | None = None
+    """Its name in logs and metrics. By default its type: `azure`, then `azure-2`."""
+
     prefix: Annotated[str, Field(pattern=r"^[!-~]{0,100}$")] = ""
+    """A group's id is this, then its name in the cloud."""
 
 
 class Config(Settings):
-    listen: Listen = Address("127.0.0.1", 8086)
-    admin_listen: Listen = Address("127.0.0.1", 8087)
+    listen: Listen = Field(default="127.0.0.1:8086", validate_default=True)
+    """The gRPC address. Off loopback it needs `tls` or `insecure`."""
+
+    admin_listen: Listen = Field(default=DEFAULT_ADMIN, validate_default=True)
+    """Health, metrics and reports, over plain HTTP with no authentication."""
+
     tls: TlsSettings | None = None
+    """Mutual TLS for `listen`."""
+
     insecure: bool = False
+    """Allow plaintext off loopback. Anyone who reaches the port can buy and delete machines."""
+
     kubernetes: KubernetesSettings | None = None
+    """Access to the cluster. It is never picked up implicitly."""
+
     gpu_label: LabelKey | None = None
+    """Pins the label key that marks GPU nodes for the autoscaler."""
+
     poll_interval: Annotated[Duration, Field(ge=0.01, le=86400)] = 30.0
+    """How often an idle cloud is read. While an autoscaler is calling, up to twice as often."""
+
     shutdown_timeout: Annotated[Duration, Field(le=86400)] = 25.0
+    """How long open writes get after SIGTERM."""
+
     pod_prices: PodPrices = PodPrices()
+    """What pods are worth to the price expander."""
+
     backends: Annotated[list[BackendEntry], Field(min_length=1)]
+    """One entry per cloud account."""
+
     policies: tuple[Policy, ...] = ()
+    """Overrides for groups of any cloud."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +114,8 @@ class BackendConfig:
 class ConfigFile:
     """A checked configuration. Raises `ConfigError` for a wrong one."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, secrets: Secrets | None = None) -> None:
+        self.secrets = secrets or Secrets()
         self.document = Document.open(path) if path else Document("built-in configuration", DEMO)
         self._directory = path.absolute().parent if path else Path()
         self.config = self._validate(Config, self.document.data, ())
@@ -95,10 +124,6 @@ class ConfigFile:
         for index, entry in enumerate(self.config.backends):
             self.backends.append(self._backend(index, entry))
 
-    def secrets(self) -> Iterator[str]:
-        for backend in self.backends:
-            yield from _secrets(backend.settings)
-
     @contextmanager
     def blame(self, *path: str | int) -> Iterator[None]:
         """Report a `SettingsError` as a fault of the section at `path`."""
@@ -106,7 +131,7 @@ class ConfigFile:
             yield
         except SettingsError as error:
             key = [int(part) if part.isdecimal() else part for part in error.key.split(".") if part]
-            raise self.document.error((*path, *key), str(error)) from None
+            raise self.document.error((*path, *key), self.secrets.scrub(str(error))) from None
 
     def _check_exposure(self) -> None:
         config = self.config
@@ -133,6 +158,13 @@ class ConfigFile:
         except CannotStart as error:
             return BackendConfig(name, entry.prefix, error, Settings())
         settings = self._validate(kind.settings_class, entry.model_extra, ("backends", index))
+        for secret in _secrets(settings):
+            self.secrets.add(secret)
+        try:
+            with self.blame("backends", index):
+                guarded(lambda: kind.check_settings(settings), f"backend {name!r} cannot start")
+        except CannotStart as error:
+            return BackendConfig(name, entry.prefix, error, settings)
         return BackendConfig(name, entry.prefix, kind, settings)
 
     def _validate(self, model: type[S], data: object, path: KeyPath) -> S:

@@ -29,7 +29,7 @@ def run(
         raise click.BadParameter("write it like 1.34", param_hint="--autoscaler-version")
     secrets = Secrets()
     configure_logging("text", "error", secrets)
-    parts = survey(ConfigFile(config_path), secrets)
+    parts = survey(ConfigFile(config_path, secrets))
     findings, nodes, deployed = [], None, Autoscaler()
     if parts.cluster:
         try:

@@ -54,7 +54,7 @@ class Document:
             with path.open("rb") as file:
                 content = file.read(LARGEST_FILE + 1)
         except OSError as error:
-            raise ConfigError(f"{path}: {error.strerror}; check the path of --config") from None
+            raise ConfigError(f"{path}: {error.strerror}; check the path") from None
         if len(content) > LARGEST_FILE:
             raise ConfigError(f"{path}: larger than the limit of 1 MiB; shorten it")
         return cls(str(path), content)

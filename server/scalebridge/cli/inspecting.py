@@ -11,14 +11,13 @@ import click
 import yaml
 
 from scalebridge.backend.settings import suggest
-from scalebridge.cli.config import Config, ConfigFile
+from scalebridge.cli.config import DEFAULT_ADMIN, ConfigFile
 from scalebridge.cli.logs import configure_logging, printable
 from scalebridge.cli.survey import survey
 from scalebridge.cli.tables import print_table
 from scalebridge.fleet.fleet import Fleet
 from scalebridge.fleet.refusal import Refusal
 from scalebridge.fleet.report import report_groups, report_templates
-from scalebridge.fleet.secrets import Secrets
 from scalebridge.rpc.address import Address
 
 REPORTS: dict[str, Callable[[Fleet], dict[str, Any]]] = {
@@ -69,7 +68,7 @@ def _fetch(route: str, config_path: Path | None, address: str | None) -> Any:
     """Ask the running service, which alone knows of holds and writes in flight."""
     file = ConfigFile(config_path) if config_path else None
     try:
-        admin = Address.parse(address) if address else Config.model_fields["admin_listen"].default
+        admin = Address.parse(address or DEFAULT_ADMIN)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--admin-address") from None
     if file and not address:
@@ -90,9 +89,8 @@ def _fetch(route: str, config_path: Path | None, address: str | None) -> Any:
             ) from None
 
     click.echo(f"No service answers at {admin}: reading the clouds, without holds.", err=True)
-    secrets = Secrets()
-    configure_logging("text", "warning", secrets)
+    configure_logging("text", "warning", file.secrets)
     try:
-        return REPORTS[route](survey(file, secrets).fleet)
+        return REPORTS[route](survey(file).fleet)
     except Refusal as refusal:
         raise click.ClickException(printable(str(refusal))) from None

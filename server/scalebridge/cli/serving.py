@@ -45,12 +45,12 @@ Ctrl-C stops it.
 
 
 class Service:
-    def __init__(self, file: ConfigFile, secrets: Secrets, *, dry_run: bool) -> None:
+    def __init__(self, file: ConfigFile, *, dry_run: bool) -> None:
         self._file, config = file, file.config
         self._stopping = False
         with file.blame("tls"):
             self._certificates = Certificates(config.tls) if config.tls else None
-        parts = assemble(file, secrets, dry_run=dry_run)
+        parts = assemble(file, dry_run=dry_run)
         self._fleet, self._steward = parts.fleet, parts.steward
         routes: dict[str, Callable[[], Reply]] = {
             "/healthz": lambda: Reply(b"ok\n"),
@@ -159,7 +159,7 @@ class Service:
 def run(config_path: Path | None, *, dry_run: bool, log_format: str, log_level: str) -> int:
     secrets = Secrets()
     configure_logging(log_format, log_level, secrets)
-    service = Service(ConfigFile(config_path), secrets, dry_run=dry_run)
+    service = Service(ConfigFile(config_path, secrets), dry_run=dry_run)
     service.start()
     if config_path is None:
         addresses = {"rpc": service.rpc.address, "admin": service.admin.address}

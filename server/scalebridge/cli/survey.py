@@ -7,12 +7,11 @@ from contextlib import suppress
 from scalebridge.backend import KubernetesError
 from scalebridge.cli.config import ConfigFile
 from scalebridge.cli.wiring import Parts, assemble
-from scalebridge.fleet.secrets import Secrets
 from scalebridge.fleet.startup import START_PATIENCE
 
 
-def survey(file: ConfigFile, secrets: Secrets) -> Parts:
-    parts = assemble(file, secrets, dry_run=True)
+def survey(file: ConfigFile) -> Parts:
+    parts = assemble(file, dry_run=True)
     fleet = parts.fleet
     if fleet.learner:
         with suppress(KubernetesError):  # templates are then shown as the clouds describe them

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from scalebridge.backend import Backend, Clock, Context, SettingsError
+from scalebridge.backend import Backend, Clock, Context
 from scalebridge.backend.loading import CannotStart, FailedBackend, guarded
 from scalebridge.cli.config import BackendConfig, ConfigFile
 from scalebridge.fleet.fleet import Fleet, FleetSettings
@@ -21,12 +21,10 @@ class Parts:
     steward: Steward | None
 
 
-def assemble(file: ConfigFile, secrets: Secrets, *, dry_run: bool) -> Parts:
+def assemble(file: ConfigFile, *, dry_run: bool) -> Parts:
     """Nothing is started, and nothing is called yet."""
-    cluster = _connect(file, secrets)
-    for secret in file.secrets():
-        secrets.add(secret)
-    clock, config = Clock(), file.config
+    cluster = _connect(file)
+    clock, config, secrets = Clock(), file.config, file.secrets
     backends = []
     for index, entry in enumerate(file.backends):
         context = Context(
@@ -56,7 +54,7 @@ def assemble(file: ConfigFile, secrets: Secrets, *, dry_run: bool) -> Parts:
     return Parts(fleet, cluster, Steward(fleet, cluster, clock))
 
 
-def _connect(file: ConfigFile, secrets: Secrets) -> "LiveCluster | None":
+def _connect(file: ConfigFile) -> "LiveCluster | None":
     if file.config.kubernetes is None:
         return None
     from scalebridge.cluster.client import KubernetesClient
@@ -65,18 +63,16 @@ def _connect(file: ConfigFile, secrets: Secrets) -> "LiveCluster | None":
     with file.blame("kubernetes"):
         client = KubernetesClient(file.config.kubernetes)
     for secret in client.secrets:
-        secrets.add(secret)
+        file.secrets.add(secret)
     return LiveCluster(client)
 
 
 def _construct(entry: BackendConfig, context: Context, secrets: Secrets) -> Backend[Any]:
     if isinstance(kind := entry.kind, CannotStart):
-        return FailedBackend(context, str(kind))
+        return FailedBackend(context, secrets.scrub(str(kind)))
     try:
         return guarded(
             lambda: kind(entry.settings, context), f"backend {entry.name!r} cannot start"
         )
-    except SettingsError as error:
-        raise SettingsError(secrets.scrub(str(error)), key=error.key) from None
     except CannotStart as error:
         return FailedBackend(context, secrets.scrub(str(error)))

@@ -9,9 +9,16 @@ from scalebridge.backend import ConfigPath, Settings
 
 class KubernetesSettings(Settings):
     kubeconfig: ConfigPath | None = None
+    """A kubeconfig file. Set this or `in_cluster`."""
+
     context: str | None = None
+    """One of its contexts; by default the current one."""
+
     in_cluster: bool = False
+    """Use the pod's service account."""
+
     namespace: Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")] | None = None
+    """Where scalebridge keeps its ConfigMaps; by default the context's or the pod's."""
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:

@@ -25,18 +25,37 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 class OptionsPolicy(Settings):
     scale_down_utilization_threshold: Fraction | None = None
+    """From 0 to 1. A node that is used less may be removed."""
+
     scale_down_gpu_utilization_threshold: Fraction | None = None
+    """The same for a GPU node, by its GPUs."""
+
     scale_down_unneeded_time: Duration | None = None
+    """How long a node is unneeded before it is removed."""
+
     scale_down_unready_time: Duration | None = None
+    """The same for an unready node."""
+
     max_node_provision_time: Annotated[Duration, Field(gt=0)] | None = None
+    """How long a machine gets to become a node. From autoscaler 1.29."""
+
     zero_or_max_node_scaling: bool | None = None
+    """Scale the group only as a whole. From autoscaler 1.33."""
+
     ignore_daemonsets_utilization: bool | None = None
+    """Leave DaemonSet pods out of utilization. From autoscaler 1.33."""
 
 
 class WarmupPolicy(Settings):
     enabled: bool = True
+    """Hold the new nodes of a group with devices, a DRA driver or a settle time."""
+
     settle: Duration = 0
+    """Hold for at least this long after the Node joins. It suits any group."""
+
     timeout: Annotated[Duration, Field(gt=0)] | None = None
+    """Counted from the order. By default `10m`, or two thirds of the group's own
+    `max_node_provision_time`, or a minute over `settle` if that is longer."""
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
@@ -47,9 +66,17 @@ class WarmupPolicy(Settings):
 
 class DraPolicy(Settings):
     driver: Annotated[str, Field(pattern=r"^[-a-zA-Z0-9.]{0,63}$")] | None = None
+    """The devices come through this DRA driver, and leave the template. An empty text undoes a
+    backend's own choice."""
+
     device_classes: tuple[str, ...] = ()
+    """The DeviceClasses of the group's devices; by default the driver's name."""
+
     start_from_zero: bool = False
+    """Start one node for an unschedulable pod with an open claim on one of the classes."""
+
     start_after: Duration = 120.0
+    """The autoscaler's turn: this long must pass with no matching group growing or warming."""
 
 
 def _only_devices(resources: dict[str, Any]) -> dict[str, Any]:
@@ -60,21 +87,53 @@ def _only_devices(resources: dict[str, Any]) -> dict[str, Any]:
 
 class Policy(Settings):
     match: Annotated[str, Field(min_length=1)]
+    """A case-sensitive glob over group ids."""
+
     min: Count | None = None
+    """The least size."""
+
     max: Count | None = None
+    """The greatest size. If the two end up crossed, `max` stands."""
+
     labels: Labels = {}
+    """Added to the template node. They must be on the real nodes too."""
+
     taints: Taints = ()
+    """Likewise, as `key=value:Effect`. One replaces an earlier taint with the same key and
+    effect."""
+
     resources: Resources = {}
+    """Capacity, such as `{cpu: 8, memory: 32Gi, pods: 30}`. A device set to 0 is not expected."""
+
     reserved: Resources = {}
+    """What the kubelet and static pods hold back. Not DaemonSets: the autoscaler adds those."""
+
     hourly_price: Price | None = None
+    """One machine's price."""
+
     options: OptionsPolicy = OptionsPolicy()
+    """Overrides of the autoscaler's flags."""
+
     force_options: bool = False
+    """Send `options` even to an autoscaler release where that does harm."""
+
     devices: Annotated[Resources, AfterValidator(_only_devices)] | None = None
+    """Replaces the machine's devices. Any extended resource will do, and `{}` means none."""
+
     time_slices: Annotated[int, Field(ge=1, le=10_000)] = 1
+    """Multiplies each device's count."""
+
     dra: DraPolicy = DraPolicy()
+    """For devices that pods get through claims."""
+
     warmup: WarmupPolicy = WarmupPolicy()
+    """The hold on new nodes."""
+
     balance: Annotated[LabelValue, Field(min_length=1)] | None = None
+    """Groups with the same value share scale-ups."""
+
     learn: bool = True
+    """Correct the template from the group's real nodes."""
 
     @model_validator(mode="after")
     def _check_bounds(self) -> Self:

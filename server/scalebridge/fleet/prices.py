@@ -15,9 +15,16 @@ class PodPrices(Settings):
     """Hourly rates. The defaults are the rough US dollar level of on-demand machines."""
 
     cpu: Price = 0.03
+    """Per core and hour."""
+
     memory_gib: Price = 0.004
+    """Per GiB and hour."""
+
     device: Price = 1.0
+    """Per unit of any extended resource, and hour."""
+
     devices: dict[str, Price] = {}
+    """The same for named resources, as in `{nvidia.com/mig-1g.10gb: 0.15}`."""
 
     @field_validator("devices")
     @classmethod

@@ -25,8 +25,13 @@ _LARGEST_FILE = 4 * 2**20
 
 class TlsSettings(Settings):
     cert: ConfigPath
+    """The serving certificate and its chain, in PEM."""
+
     key: ConfigPath
+    """Its RSA or ECDSA key, in PEM."""
+
     client_ca: ConfigPath
+    """The authorities that sign clients' certificates, in PEM."""
 
 
 class Certificates:
