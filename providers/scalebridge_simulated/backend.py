@@ -105,7 +105,7 @@ class SimulatedBackend(Backend[SimulatedSettings]):
                 pool.stock = pool.fill(found.get(pool.id) or pool.first_stock(now), now)
             self._loaded = True
         if self._kubelet and not self.context.read_only:
-            self._kubelet.start()
+            self._kubelet.start(run_pods=self.settings.run_pods)
 
     def _commit(self, pool: Pool, stock: Stock) -> None:
         """Write through, so that what was accepted survives a kill."""

@@ -3,21 +3,28 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
 from scalebridge.backend import Context, Kubernetes, KubernetesError, format_quantity, is_device
+from scalebridge_simulated.pods import tend_pods
 from scalebridge_simulated.pool import Pool
 from scalebridge_simulated.settings import DraSettings
-from scalebridge_simulated.store import CREATED_ANNOTATION, NODES, SLICES, Store, tolerate
+from scalebridge_simulated.store import (
+    CREATED_ANNOTATION,
+    NODES,
+    SLICES,
+    STRATEGIC_MERGE,
+    Store,
+    timestamp,
+    tolerate,
+)
 
 # Well inside the 40 s after which a controller manager marks a silent node unreachable.
 _HEARTBEAT = 10.0
 _TICK = 0.1
 _NOT_READY = "node.kubernetes.io/not-ready"
 _MERGE = "application/merge-patch+json"
-_STRATEGIC = "application/strategic-merge-patch+json"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +50,10 @@ class Kubelet:
         self._reports: dict[str, Report] = {}
         self._stopped = threading.Event()
 
-    def start(self) -> None:
+    def start(self, *, run_pods: bool) -> None:
         threading.Thread(target=self._run, name="simulated kubelet", daemon=True).start()
+        if run_pods:
+            threading.Thread(target=self._run_pods, name="simulated pods", daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -59,6 +68,14 @@ class Kubelet:
                     self._stopped.wait(1)
             alive = {name for pool in self._pools for name in pool.stock.machines}
             self._reports = {name: r for name, r in self._reports.items() if name in alive}
+
+    def _run_pods(self) -> None:
+        while not self._stopped.wait(1):
+            if nodes := {name for pool in self._pools for name in pool.stock.machines}:
+                try:
+                    tend_pods(self._kubernetes, nodes, self._context.clock.now())
+                except KubernetesError as error:
+                    self._context.warn_once(f"cannot run the pods of simulated nodes: {error}")
 
     def _tend(self, pool: Pool) -> None:
         with self._lock:
@@ -87,7 +104,10 @@ class Kubelet:
             pool.registered.add(name)
         try:
             node = self._kubernetes.request(
-                "PATCH", f"{NODES}/{name}/status", body={"status": update}, content_type=_STRATEGIC
+                "PATCH",
+                f"{NODES}/{name}/status",
+                body={"status": update},
+                content_type=STRATEGIC_MERGE,
             )
         except KubernetesError as error:
             if error.status != 404:
@@ -124,7 +144,7 @@ class Kubelet:
 
 
 def _node(pool: Pool, name: str, status: dict[str, Any]) -> dict[str, Any]:
-    joined = _timestamp(pool.stock.machines[name] + pool.settings.boot)
+    joined = timestamp(pool.stock.machines[name] + pool.settings.boot)
     return {
         "metadata": {
             "name": name,
@@ -150,7 +170,7 @@ def _status(pool: Pool, report: Report) -> dict[str, Any]:
             amounts = basics | pool.settings.early_devices
         return {name: format_quantity(amount) for name, amount in amounts.items()}
 
-    now = _timestamp(report.at)
+    now = timestamp(report.at)
     return {
         "capacity": shown(pool.actual.capacity()),
         "allocatable": shown(pool.actual.allocatable()),
@@ -172,7 +192,3 @@ def _slice(dra: DraSettings, node: dict[str, Any]) -> dict[str, Any]:
             "devices": [{"name": f"device-{index}"} for index in range(dra.devices)],
         },
     }
-
-
-def _timestamp(instant: float) -> str:
-    return f"{datetime.fromtimestamp(max(instant, 0), UTC):%Y-%m-%dT%H:%M:%SZ}"

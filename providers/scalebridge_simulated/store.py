@@ -7,7 +7,7 @@ booting, and unfilled orders.
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from scalebridge.backend import Kubernetes, KubernetesError
@@ -15,6 +15,7 @@ from scalebridge_simulated.pool import SCHEME, Pool, Stock
 
 NODES = "/api/v1/nodes"
 SLICES = "/apis/resource.k8s.io/v1/resourceslices"
+STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 CREATED_ANNOTATION = "scalebridge/simulated-created"
 
 
@@ -25,6 +26,10 @@ def tolerate(status: int) -> Iterator[None]:
     except KubernetesError as error:
         if error.status != status:
             raise
+
+
+def timestamp(instant: float) -> str:
+    return f"{datetime.fromtimestamp(max(instant, 0), UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 class Store:

@@ -11,7 +11,13 @@ from pathlib import Path
 
 import click
 import structlog
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Gauge, ProcessCollector, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_PLAIN_0_0_4,
+    Gauge,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 
 from scalebridge.cli.admin import AdminServer, Reply
 from scalebridge.cli.config import ConfigFile
@@ -66,6 +72,7 @@ class Service:
             raise click.ClickException(f"{error}; {remedy}") from None
 
         registry = self._fleet.metrics.registry
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         ProcessCollector(registry=registry)
         if certificates := self._certificates:
             Gauge(

@@ -51,7 +51,7 @@ class Gateway:
         self.name = backend.context.name
         self.prefix = backend.context.prefix
         self._secrets = secrets
-        self._metrics = metrics
+        self.metrics = metrics
         self._once = Once()
 
     def fold(self, provider_id: str) -> str:
@@ -147,9 +147,9 @@ class Gateway:
         return UnreadableGroup(name=name, error=error)
 
     def _call(self, operation: str, call: Callable[[], T], fallback: type[BackendError]) -> T:
-        self._metrics.cloud_requests.labels(self.name, operation).inc()
+        self.metrics.cloud_requests.labels(self.name, operation).inc()
         try:
-            with self._metrics.cloud_duration.labels(self.name, operation).time():
+            with self.metrics.cloud_duration.labels(self.name, operation).time():
                 return call()
         except BackendError as error:
             if isinstance(error, tuple(_KINDS)):
@@ -164,7 +164,7 @@ class Gateway:
 
     def _note(self, operation: str, error: BackendError) -> BackendError:
         kind = next((name for cls, name in _KINDS.items() if isinstance(error, cls)), "other")
-        self._metrics.cloud_errors.labels(self.name, operation, kind).inc()
+        self.metrics.cloud_errors.labels(self.name, operation, kind).inc()
         error.args, error.code = (self._clean(str(error)),), self._clean(error.code)
         return error
 

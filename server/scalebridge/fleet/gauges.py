@@ -24,14 +24,16 @@ class Gauges(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         up = gauge("backend_up", "1 if the backend's last poll succeeded.", "backend")
         age = gauge("snapshot_age_seconds", "Age of the last good poll.", "backend")
+        interval = gauge("poll_interval_seconds", "How often it is polled when idle.", "backend")
         duplicates = gauge("duplicate_groups", "Groups not served as their id is taken.", "backend")
         unreadable = gauge("unreadable_groups", "Groups the last poll failed to read.", "backend")
         for name, poller in self._pollers.items():
             up.add_metric([name], poller.polled_at is not None and not poller.problem())
             age.add_metric([name], poller.age())
+            interval.add_metric([name], poller.interval)
             duplicates.add_metric([name], len(poller.duplicates))
             unreadable.add_metric([name], len(poller.unreadable))
-        yield from (up, age, duplicates, unreadable)
+        yield from (up, age, interval, duplicates, unreadable)
 
         target = gauge("group_target_size", "The size reported to the autoscaler.", "group")
         minimum = gauge("group_min_size", "The group's minimum size.", "group")

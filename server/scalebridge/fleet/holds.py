@@ -7,8 +7,6 @@ and buys no second one.
 import math
 from dataclasses import dataclass
 
-from prometheus_client import Histogram
-
 from scalebridge.backend import Clock, NodeRef
 from scalebridge.fleet.metrics import Metrics
 from scalebridge.fleet.state import GroupState
@@ -45,14 +43,10 @@ class Holds:
         # Only listed machines get a record, so no caller can make these grow.
         self._holds: dict[str, Hold] = {}
         self._settled: dict[str, Hold] = {}
-        self._ended = metrics.counter("holds", "Holds that have ended.", "group", "outcome")
-        self._durations = Histogram(
-            "scalebridge_hold_duration_seconds",
-            "How long nodes were held.",
-            ["group"],
-            buckets=(10, 30, 60, 120, 300, 600, 1200),
-            registry=metrics.registry,
+        self._ended = metrics.group_counter(
+            "holds", "Holds that have ended.", outcome=("released", "timed_out", "timer")
         )
+        self._durations = metrics.hold_duration
 
     def keeps(self, state: GroupState, key: str | None, node: NodeRef, gpu_label: str) -> bool:
         """Whether to answer "no group" for this real node."""

@@ -59,7 +59,7 @@ class Poller:
         self._first_descriptions: list[Future[None]] = []
         self._unreadable_polls = 0
         self._directory = directory
-        self._interval = interval
+        self.interval = interval
         self._new_state = new_state
         self._on_poll = on_poll
         self._context = gateway.backend.context
@@ -88,7 +88,7 @@ class Poller:
 
     def nudge(self) -> None:
         """A Refresh comes every few seconds, and must not set the pace of cloud requests."""
-        if self._polling_since is None and self.age() > self._interval / 2:
+        if self._polling_since is None and self.age() > self.interval / 2:
             self._wanted.set()
 
     def age(self) -> float:
@@ -188,6 +188,7 @@ class Poller:
         except DuplicateGroup as error:
             return str(error)
         self.tracked = {**self.tracked, name: tracked}
+        self.gateway.metrics.add_group(tracked.state.id)
         if self._started:
             tracked.writer.start()
         log.info("serving group", group=tracked.state.id, backend=self.gateway.name)
@@ -202,11 +203,12 @@ class Poller:
             for write in list(state.writes):
                 state.fail(write, NotFound("the cloud no longer lists the group"))
             state.publish()
+        self.gateway.metrics.remove_group(state.id)
         log.warning("group is gone from the cloud", group=state.id, backend=self.gateway.name)
 
     def _describe(self, tracked: Tracked, group: Group) -> None:
         now = self._clock.monotonic()
-        current = tracked.revision == group.revision and now < tracked.described_at + self._interval
+        current = tracked.revision == group.revision and now < tracked.described_at + self.interval
         if current or (tracked.description and not tracked.description.done()):
             return
 
@@ -239,15 +241,15 @@ class Poller:
                     self._wanted.wait(self.pause())
             except Exception:
                 log.exception("internal error while polling", backend=self.gateway.name)
-                self._stopped.wait(self._interval)
+                self._stopped.wait(self.interval)
 
     def pause(self) -> float:
         pauses = [self._back_off(e, self._unreadable_polls) for e in self.unreadable.values()]
         if any(t.state.view.busy and not t.state.unreadable for t in self.tracked.values()):
             pauses.append(self.gateway.backend.busy_poll_interval)
-        return min([self._interval, *pauses])
+        return min([self.interval, *pauses])
 
     def _back_off(self, error: BackendError, failures: int) -> float:
         """Short at first, as writes are refused until a poll succeeds."""
-        pause = min(0.5 * 2.0 ** min(failures, 20), self._interval)
+        pause = min(0.5 * 2.0 ** min(failures, 20), self.interval)
         return max(pause, error.retry_after or 0) if isinstance(error, Throttled) else pause

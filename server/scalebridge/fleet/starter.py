@@ -54,9 +54,7 @@ class Starter:
         self._clock = clock
         self._waiters: dict[str, Waiter] = {}
         self._starts: dict[str, Start] = {}
-        self._count = fleet.metrics.counter(
-            "dra_starts", "First nodes started for claims.", "group"
-        )
+        self._count = fleet.metrics.group_counter("dra_starts", "First nodes started for claims.")
 
     def step(self, attended_since: float) -> None:
         groups = [s for s in self._fleet.directory.groups.values() if s.view.profile.device_classes]
