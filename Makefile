@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/bin:$(PATH)
 
-.PHONY: run test test-example lint format proto tools
+.PHONY: run test test-example e2e-kind kind lint format proto reference lock tools
 
 # Serve the simulated cloud, or pass ARGS="--config FILE".
 run: $(VENV)/.installed
@@ -21,12 +21,20 @@ test-example:
 	"$$clean/bin/python" -m pip install --quiet '.[test]' ./examples/filecloud; \
 	"$$clean/bin/pytest" -q -p no:cacheprovider examples/filecloud
 
+# Both need Docker, kind and kubectl. AUTOSCALER_TAG=v1.36.1 picks the autoscaler's release.
+kind:
+	deploy/kind.sh up
+
+e2e-kind: $(VENV)/.installed-dev
+	deploy/kind.sh test $(BIN)/pytest -m 'deployed and autoscaler' $(ARGS)
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python proto/generate.py --check
+	$(BIN)/python scripts/reference.py --check
 
 format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix --exit-zero --quiet
@@ -35,12 +43,22 @@ format: $(VENV)/.installed-dev
 proto: $(VENV)/.installed-dev
 	$(BIN)/python proto/generate.py
 
-# The control plane for the end-to-end tests. Needs micromamba.
-tools: $(TOOLS)/bin/kube-apiserver
+reference: $(VENV)/.installed-dev
+	$(BIN)/python scripts/reference.py
 
-$(TOOLS)/bin/kube-apiserver:
+# The image's dependencies. Needs uv; ARGS=--upgrade moves them to the newest.
+LOCK = uv pip compile --quiet --generate-hashes --universal --python-version 3.11 \
+	--custom-compile-command 'make lock' $(ARGS)
+lock:
+	$(LOCK) pyproject.toml --extra aws --extra gce --output-file deploy/requirements.txt
+	echo hatchling | $(LOCK) - --output-file deploy/requirements-build.txt
+
+# The control plane and Helm, for the cluster tests. Needs micromamba.
+tools: $(TOOLS)/bin/helm
+
+$(TOOLS)/bin/helm:
 	micromamba create --yes --quiet --prefix $(TOOLS) --override-channels --channel conda-forge \
-		etcd 'kubernetes-server=1.34'
+		etcd 'kubernetes-server=1.34' kubernetes-helm
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; set PYTHON=")'

@@ -8,7 +8,9 @@ import pytest
 
 from tests.support.autoscaler import Autoscaler
 from tests.support.cluster import Cluster
-from tests.support.control_plane import ControlPlane, missing_programs
+from tests.support.control_plane import PROGRAMS, ControlPlane
+from tests.support.process import require
+from tests.support.release import IMAGE, Release
 from tests.support.service import Service
 from tests.support.waiting import FakeClock
 
@@ -17,6 +19,8 @@ AUTOSCALERS = [
     for path in os.environ.get("SCALEBRIDGE_TEST_AUTOSCALERS", "").split(os.pathsep)
     if path
 ]
+if IMAGE:
+    AUTOSCALERS = [os.environ["SCALEBRIDGE_TEST_AUTOSCALER_TAG"]]
 NO_AUTOSCALER = pytest.mark.skip(
     reason="set SCALEBRIDGE_TEST_AUTOSCALERS to the paths of cluster-autoscaler programs"
 )
@@ -27,6 +31,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         for name in {"cluster", "autoscaler"} & set(item.fixturenames):
             item.add_marker(name)
+        if "install" in item.fixturenames:
+            item.add_marker("deployed")
 
 
 @pytest.fixture
@@ -69,9 +75,7 @@ def serve(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def control_plane(tmp_path_factory):
-    if missing := missing_programs():
-        verdict = pytest.fail if os.environ.get("SCALEBRIDGE_TEST_REQUIRE_CLUSTER") else pytest.skip
-        verdict(f"{', '.join(missing)} not on PATH; `make tools` installs them")
+    require(*PROGRAMS)
     plane = ControlPlane(tmp_path_factory.mktemp("control-plane"))
     try:
         plane.start()
@@ -94,6 +98,37 @@ class_cluster = pytest.fixture(_cluster, name="class_cluster", scope="class")
 
 
 @pytest.fixture
+def install(request, cluster, tmp_path):
+    """`install(**values)` installs the chart: as a sidecar if the test has an autoscaler."""
+    require("helm")
+    has_autoscaler = "autoscaler" in request.fixturenames
+    program = request.getfixturevalue("autoscaler_program") if has_autoscaler else None
+    releases = []
+
+    def start(env=None, **values):
+        releases.append(Release(cluster, tmp_path, values, program, env))
+        return releases[-1].install()
+
+    yield start
+    faults = ["internal error"]
+    # An API server that has just restarted forbids everything for a moment.
+    faults += ["is forbidden"] * ("own_control_plane" not in request.fixturenames)
+    for release in releases:
+        lines = release.close().splitlines()
+        assert not [line for line in lines if any(fault in line for fault in faults)]
+
+
+@pytest.fixture
+def deploy(install):
+    """Like `serve`, but with the chart's configuration, and only the rights that it grants."""
+
+    def start(*backends, env=None, values=None, **config):
+        return install(env, config={"backends": backends, **config}, **values or {}).run()
+
+    return start
+
+
+@pytest.fixture
 def own_control_plane(request):
     """For tests that stop the API server."""
     if os.environ.get("SCALEBRIDGE_TEST_KUBECONFIG"):
@@ -103,7 +138,7 @@ def own_control_plane(request):
 
 @pytest.fixture(
     params=AUTOSCALERS or [pytest.param(None, marks=NO_AUTOSCALER)],
-    ids=lambda path: path.name if path else "none",
+    ids=lambda program: Path(program or "none").name,
 )
 def autoscaler_program(request):
     return request.param
@@ -114,7 +149,9 @@ def autoscaler(autoscaler_program, cluster, tmp_path_factory):
     """`autoscaler(service, *flags)` starts it. The test runs once for each program."""
     running = []
 
-    def start(service, *flags, tls=None):
+    def start(service, *flags, tls=None, upstream_chart=None):
+        if isinstance(service, Release):
+            return service.start_autoscaler(flags, upstream_chart)
         directory = tmp_path_factory.mktemp("autoscaler")
         running.append(Autoscaler(autoscaler_program, directory, cluster, service, flags, tls))
         return running[-1].start()

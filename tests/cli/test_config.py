@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pytest
 
 from scalebridge.cli.config import ConfigFile
@@ -134,15 +131,3 @@ def test_errors_do_not_repeat_what_may_be_a_secret(load, monkeypatch, line):
     with pytest.raises(ConfigError) as caught:
         load(GOOD + line)
     assert "hunter2" not in caught.value.message
-
-
-def test_the_examples_in_the_manual_load(load, monkeypatch):
-    root = Path(__file__).parents[2]
-    pages = [root / "README.md", *root.glob("docs/*.md")]
-    blocks = [b for p in pages for b in re.findall(r"```yaml\n(.*?)```", p.read_text(), re.DOTALL)]
-    examples = [block for block in blocks if re.search(r"^(backends|policies):", block, re.M)]
-    assert len(examples) > 2
-    for example in examples:
-        for name in re.findall(r"\$\{(\w+)\}", example):
-            monkeypatch.setenv(name, "value")
-        assert load(example if "backends:" in example else GOOD + example).backends

@@ -1,10 +1,6 @@
-"""The cluster side, on a real API server."""
+"""The cluster side, on a real API server, with only the rights that the chart grants."""
 
 import json
-import re
-from pathlib import Path
-
-import yaml
 
 from scalebridge.cluster.client import KubernetesClient
 from scalebridge.cluster.objects import Slice, are_complete, read_node
@@ -16,18 +12,6 @@ from tests.support.service import SMALL, group, simulated
 from tests.support.waiting import eventually
 
 GPU = SMALL | {"nvidia.com/gpu": 1}
-# What the simulated cloud needs to play its part.
-SIMULATED_RULES = [
-    {"apiGroups": [""], "resources": ["nodes"], "verbs": ["create", "delete"]},
-    {"apiGroups": [""], "resources": ["nodes/status"], "verbs": ["patch"]},
-    {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["update"]},
-    {"apiGroups": ["resource.k8s.io"], "resources": ["resourceslices"], "verbs": ["create"]},
-]
-
-
-def documented_rules():
-    page = (Path(__file__).parents[2] / "docs/accelerators.md").read_text()
-    return yaml.safe_load(re.search(r"```yaml\n(rules:.*?)```", page, re.DOTALL)[1])["rules"]
 
 
 def answer(cluster, client, **labels):
@@ -36,12 +20,11 @@ def answer(cluster, client, **labels):
     return [client.group_of(as_sent(node)) for node in cluster.nodes(**labels)]
 
 
-def test_hold_release_labels_and_learning_with_only_the_documented_rights(cluster, serve, tmp_path):
+def test_hold_release_labels_and_learning_across_a_restart(cluster, deploy):
     gpu = group(resources=GPU, actual_resources={"memory": "15Gi"}, devices_after="5s")
-    service = serve(
+    service = deploy(
         simulated(gpu),
         policies=[{"match": "a", "balance": "twins"}],
-        kubernetes=cluster.restricted(tmp_path, *documented_rules(), *SIMULATED_RULES),
     )
     client = service.client
     client.increase("a", 1)
@@ -53,7 +36,7 @@ def test_hold_release_labels_and_learning_with_only_the_documented_rights(cluste
     (node,) = cluster.nodes(**{"scalebridge/gpu": "nvidia", "scalebridge/balance": "twins"})
     eventually(lambda: "WarmedUp" in cluster.events(node["metadata"]["name"]))
 
-    stored = f"/api/v1/namespaces/{cluster.namespace}/configmaps"
+    stored = f"/api/v1/namespaces/{service.namespace}/configmaps"
     named = {"fieldSelector": "metadata.name=scalebridge-templates"}
     (entry,) = eventually(lambda: list(cluster.api.list(stored, named)))[0]["data"].values()
     assert json.loads(entry)["version"] == 1
@@ -64,10 +47,10 @@ def test_hold_release_labels_and_learning_with_only_the_documented_rights(cluste
     assert not service.events(level="warning")
 
 
-def test_a_timeout_taints_beside_other_taints_until_the_gpu_appears(cluster, serve):
+def test_a_timeout_taints_beside_other_taints_until_the_gpu_appears(cluster, deploy):
     gpu = group(resources=GPU, devices_after="10s", taints=["mine=yes:NoExecute"])
     policies = [{"match": "a", "warmup": {"timeout": "3s"}}]
-    client = serve(simulated(gpu), policies=policies, kubernetes=cluster.settings).client
+    client = deploy(simulated(gpu), policies=policies).client
     client.increase("a", 1)
     name = eventually(cluster.nodes)[0]["metadata"]["name"]
 
@@ -81,12 +64,11 @@ def test_a_timeout_taints_beside_other_taints_until_the_gpu_appears(cluster, ser
     eventually(lambda: {"WarmupTimedOut", "DevicesAppeared"} <= cluster.events(name))
 
 
-def test_a_claim_starts_a_dra_group_whose_node_waits_for_its_slices(cluster, serve, tmp_path):
+def test_a_claim_starts_a_dra_group_whose_node_waits_for_its_slices(cluster, deploy):
     dra = {"driver": "gpu.example.com"}
-    service = serve(
+    service = deploy(
         simulated(group(dra=dra, devices_after="4s")),
         policies=[{"match": "a", "dra": {"start_from_zero": True, "start_after": "1s"}}],
-        kubernetes=cluster.restricted(tmp_path, *documented_rules(), *SIMULATED_RULES),
     )
     cluster.add_claiming_pod("gpu.example.com")
     assert eventually(lambda: answer(cluster, service.client), 40, service.tail) == [""]
@@ -139,12 +121,11 @@ def test_the_watch_lists_again_when_its_history_is_gone(cluster, own_control_pla
 
 
 def test_with_the_api_server_away_calls_answer_and_holds_time_out(
-    cluster, own_control_plane, serve
+    cluster, own_control_plane, deploy
 ):
-    service = serve(
+    service = deploy(
         simulated(group(resources=GPU, devices_after="1h")),
         policies=[{"match": "a", "warmup": {"timeout": "8s"}}],
-        kubernetes=cluster.settings,
     )
     client = service.client
     client.increase("a", 1)

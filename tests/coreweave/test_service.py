@@ -7,11 +7,11 @@ from tests.coreweave.rig import rig
 from tests.support.client import DELETING
 
 
-def test_a_delete_repeated_after_a_kill_lowers_the_target_once(cluster, make_pool, serve):
+def test_a_delete_repeated_after_a_kill_lowers_the_target_once(cluster, make_pool, deploy):
     pool = make_pool(size=3, targetNodes=4)
     victim = pool.names()[0]
     pool.taint(victim)
-    service = serve({"type": "coreweave"}, kubernetes=cluster.settings)
+    service = deploy({"type": "coreweave"})
     service.client.delete("a", provider_id(victim))
     service.kill()
     service.start()

@@ -19,8 +19,8 @@ def pool(name, devices=GPU, **settings):
     return group(name, resources=SMALL | devices, labels={"pool": name}, **settings)
 
 
-def start(serve, cluster, *groups, policies=()):
-    return serve(simulated(*groups), policies=[*policies, NO_HOLD], kubernetes=cluster.settings)
+def start(deploy, *groups, policies=()):
+    return deploy(simulated(*groups), policies=[*policies, NO_HOLD])
 
 
 def released(cluster, name):
@@ -29,11 +29,11 @@ def released(cluster, name):
 
 
 @pytest.fixture
-def dra_flags(autoscaler_program):
+def dra_release(autoscaler_program):
     minor = minor_version(autoscaler_program)
     if minor < 34:
         pytest.skip("this autoscaler does not read resource.k8s.io/v1")
-    return ["--enable-dynamic-resource-allocation=true"] if minor == 34 else []
+    return minor
 
 
 @pytest.mark.parametrize(
@@ -44,9 +44,9 @@ def dra_flags(autoscaler_program):
         pytest.param({"nvidia.com/mig-1g.10gb": 1, "nvidia.com/mig-3g.40gb": 1}, GPU, id="mig"),
     ],
 )
-def test_one_pod_buys_one_node(cluster, serve, autoscaler, devices, early):
+def test_one_pod_buys_one_node(cluster, deploy, autoscaler, devices, early):
     timing = {"boot": "1s", "devices_after": "10s", "early_devices": early, "max": 3}
-    service = start(serve, cluster, *(pool(name, devices, **timing) for name in ("a", "control")))
+    service = start(deploy, *(pool(name, devices, **timing) for name in ("a", "control")))
     ca = autoscaler(service)
 
     for name in ("a", "control"):
@@ -59,9 +59,9 @@ def test_one_pod_buys_one_node(cluster, serve, autoscaler, devices, early):
     ca.wait_for(lambda: not cluster.nodes(pool="a"))
 
 
-def test_one_pod_buys_one_node_across_a_restart_in_mid_warm_up(cluster, serve, autoscaler):
+def test_one_pod_buys_one_node_across_a_restart_in_mid_warm_up(cluster, deploy, autoscaler):
     groups = (pool(name, devices_after="40s", max=3) for name in ("a", "control"))
-    service = start(serve, cluster, *groups)
+    service = start(deploy, *groups)
     ca = autoscaler(service, KEEP_NODES)
     for name in ("a", "control"):
         cluster.add_pods(1, GPU, {"pool": name})
@@ -76,11 +76,11 @@ def test_one_pod_buys_one_node_across_a_restart_in_mid_warm_up(cluster, serve, a
     assert service.ordered("a") == 1 < service.ordered("control")
 
 
-def test_fifty_releases_at_random_points_of_the_loop(cluster, serve, autoscaler):
+def test_fifty_releases_at_random_points_of_the_loop(cluster, deploy, autoscaler):
     dice = random.Random(1)
     names = [f"g{number}" for number in range(10)]
     groups = [pool(name, devices_after=f"{dice.uniform(2, 4):.3f}s") for name in names]
-    service = start(serve, cluster, *groups, pool("control", devices_after="20s", max=2))
+    service = start(deploy, *groups, pool("control", devices_after="20s", max=2))
     ca = autoscaler(service, KEEP_NODES)
 
     cluster.add_pods(1, GPU, {"pool": "control"})
@@ -101,11 +101,11 @@ def test_fifty_releases_at_random_points_of_the_loop(cluster, serve, autoscaler)
     assert service.ordered("control") == 2
 
 
-def test_a_gpu_that_never_appears_does_not_spoil_the_template(cluster, serve, autoscaler):
+def test_a_gpu_that_never_appears_does_not_spoil_the_template(cluster, deploy, autoscaler):
     names = ("a", "control")
     groups = (pool(name, devices_after="1h", max=1) for name in names)
     service = start(
-        serve, cluster, *groups, policies=[{"match": "a", "warmup": {"timeout": "10s"}}]
+        deploy, cluster, *groups, policies=[{"match": "a", "warmup": {"timeout": "10s"}}]
     )
     ca = autoscaler(service, KEEP_NODES)
     for name in names:
@@ -122,12 +122,11 @@ def test_a_gpu_that_never_appears_does_not_spoil_the_template(cluster, serve, au
     assert service.ordered("control") == 1
 
 
-def test_four_pods_on_a_time_sliced_gpu_buy_one_node(cluster, serve, autoscaler):
+def test_four_pods_on_a_time_sliced_gpu_buy_one_node(cluster, deploy, autoscaler):
     sliced = {"actual_resources": {"nvidia.com/gpu": 4}, "devices_after": "5s"}
-    service = serve(
+    service = deploy(
         simulated(pool("a", **sliced), pool("control", **sliced)),
         policies=[{"match": "a", "time_slices": 4}],
-        kubernetes=cluster.settings,
     )
     for name in ("a", "control"):
         cluster.add_pods(4, GPU, {"pool": name})
@@ -137,11 +136,11 @@ def test_four_pods_on_a_time_sliced_gpu_buy_one_node(cluster, serve, autoscaler)
     assert service.ordered("a") == 1 < service.ordered("control")
 
 
-def test_a_claim_starts_an_empty_dra_group(dra_flags, cluster, serve, autoscaler):
+def test_a_claim_starts_an_empty_dra_group(dra_release, cluster, deploy, autoscaler):
     groups = (pool(n, {}, dra={"driver": DRIVER}, devices_after="10s") for n in ("a", "control"))
     policy = {"match": "a", "dra": {"start_from_zero": True, "start_after": "3s"}}
-    service = start(serve, cluster, *groups, policies=[policy])
-    ca = autoscaler(service, *dra_flags)
+    service = start(deploy, *groups, policies=[policy])
+    ca = autoscaler(service)
 
     for name in ("a", "control"):
         cluster.add_claiming_pod(DRIVER, {"pool": name})
@@ -154,13 +153,13 @@ def test_a_claim_starts_an_empty_dra_group(dra_flags, cluster, serve, autoscaler
     ca.wait_for(lambda: not cluster.nodes())
 
 
-def test_one_claim_buys_one_more_dra_node(dra_flags, cluster, serve, autoscaler):
+def test_one_claim_buys_one_more_dra_node(dra_release, cluster, deploy, autoscaler):
     settings = {"size": 1, "max": 4, "dra": {"driver": DRIVER}, "devices_after": "10s"}
-    service = start(serve, cluster, *(pool(name, {}, **settings) for name in ("a", "control")))
+    service = start(deploy, *(pool(name, {}, **settings) for name in ("a", "control")))
     for name in ("a", "control"):
         cluster.add_claiming_pod(DRIVER, {"pool": name})
     eventually(cluster.all_scheduled, 60)
-    ca = autoscaler(service, *dra_flags)
+    ca = autoscaler(service)
 
     for name in ("a", "control"):
         cluster.add_claiming_pod(DRIVER, {"pool": name})
@@ -168,7 +167,7 @@ def test_one_claim_buys_one_more_dra_node(dra_flags, cluster, serve, autoscaler)
     ca.wait_loops(4)
     assert service.ordered("a") == 1
     # From 1.35 the autoscaler waits for slices by itself, once a group has a live node.
-    assert (service.ordered("control") > 1) == bool(dra_flags)
+    assert (service.ordered("control") > 1) == (dra_release == 34)
 
     cluster.delete_pods()
     ca.wait_for(lambda: not cluster.nodes(pool="a"))

@@ -4,7 +4,7 @@ from tests.support.service import group, simulated
 from tests.support.waiting import eventually
 
 WHOLE_NODE = {"cpu": "3"}
-BALANCE = ("--balance-similar-node-groups", "--scale-down-unneeded-time=1h")
+KEEP_NODES = "--scale-down-unneeded-time=1h"
 
 
 def zonal(team, zone, **settings):
@@ -13,12 +13,11 @@ def zonal(team, zone, **settings):
 
 
 @pytest.mark.parametrize("size", [0, 1], ids=["from zero", "with live nodes"])
-def test_six_pods_spread_over_three_zones(cluster, serve, autoscaler, size):
+def test_six_pods_spread_over_three_zones(cluster, deploy, autoscaler, size):
     teams = ("balanced", "control")
-    service = serve(
+    service = deploy(
         simulated(*(zonal(team, zone, size=size) for team in teams for zone in "abc")),
         policies=[{"match": "balanced-*", "balance": "training"}],
-        kubernetes=cluster.settings,
     )
     service.client.call("Refresh")
     eventually(lambda: len(cluster.nodes(**{"scalebridge/balance": "training"})) == 3 * size)
@@ -29,19 +28,18 @@ def test_six_pods_spread_over_three_zones(cluster, serve, autoscaler, size):
         cluster.add_pods(6, WHOLE_NODE, {"team": team})
     eventually(cluster.all_judged)
 
-    ca = autoscaler(service, *BALANCE, "--balancing-label=scalebridge/balance")
+    ca = autoscaler(service, KEEP_NODES)
     ca.wait_for(cluster.all_scheduled)
     spread = {team: sorted(service.ordered(f"{team}-{z}") for z in "abc") for team in teams}
     assert spread == {"balanced": [2, 2, 2], "control": [0, 0, 6]}
 
 
 @pytest.mark.parametrize(("learn", "spread"), [(True, [2, 3]), (False, [0, 5])])
-def test_a_learned_template_balances_with_a_live_twin(cluster, serve, autoscaler, learn, spread):
+def test_a_learned_template_balances_with_a_live_twin(cluster, deploy, autoscaler, learn, spread):
     real = {"actual_resources": {"memory": "15872Mi"}}
-    service = serve(
+    service = deploy(
         simulated(group("live", size=1, **real), group("empty", **real)),
         policies=[{"match": "*", "learn": learn}],
-        kubernetes=cluster.settings,
     )
     client = service.client
     client.call("Refresh")
@@ -50,5 +48,5 @@ def test_a_learned_template_balances_with_a_live_twin(cluster, serve, autoscaler
     if learn:
         eventually(lambda: client.template("empty").status.capacity["memory"].string == "15872Mi")
 
-    autoscaler(service, *BALANCE).wait_for(cluster.all_scheduled)
+    autoscaler(service, KEEP_NODES, "--balance-similar-node-groups").wait_for(cluster.all_scheduled)
     assert sorted(service.ordered(name) for name in ("live", "empty")) == spread

@@ -1,13 +1,22 @@
-"""The real autoscaler, scheduler and API server against the simulated cloud."""
+"""The real autoscaler, scheduler and API server against the chart and its simulated cloud."""
+
+import os
+
+import pytest
+import yaml
 
 from tests.support.certificates import Pki
+from tests.support.chart import ROOT
+from tests.support.cluster import NODES
 from tests.support.service import group, simulated
+from tests.support.waiting import eventually
 
 WHOLE_NODE = {"cpu": "3"}
+UPSTREAM_CHART = os.environ.get("SCALEBRIDGE_TEST_UPSTREAM_CHART")
 
 
-def test_pending_pods_scale_up_from_zero_and_idle_nodes_go(cluster, serve, autoscaler):
-    service = serve(simulated(group(boot="2s")), kubernetes=cluster.settings)
+def test_pending_pods_scale_up_from_zero_and_idle_nodes_go(cluster, deploy, autoscaler):
+    service = deploy(simulated(group(boot="2s")))
     ca = autoscaler(service)
 
     cluster.add_pods(3, WHOLE_NODE)
@@ -20,9 +29,9 @@ def test_pending_pods_scale_up_from_zero_and_idle_nodes_go(cluster, serve, autos
     assert service.client.target("a") == 0
 
 
-def test_a_stock_out_moves_to_the_next_group(cluster, serve, autoscaler):
+def test_a_stock_out_moves_to_the_next_group(cluster, deploy, autoscaler):
     groups = group("cheap", stock=0, hourly_price=1), group("dear", hourly_price=5)
-    service = serve(simulated(*groups), kubernetes=cluster.settings)
+    service = deploy(simulated(*groups))
     ca = autoscaler(service, "--expander=price")
 
     cluster.add_pods(1, WHOLE_NODE)
@@ -35,12 +44,12 @@ def test_a_stock_out_moves_to_the_next_group(cluster, serve, autoscaler):
     assert service.ordered("cheap") == service.ordered("dear") == 1
 
 
-def test_the_price_expander_picks_the_cheaper_twin(cluster, serve, autoscaler):
+def test_the_price_expander_picks_the_cheaper_twin(cluster, deploy, autoscaler):
     # Each order of names wins once, so that no tie-break could pass.
     prices = {"a": 1, "b": 2, "c": 2, "d": 1}
     pairs = {"a": "first", "b": "first", "c": "second", "d": "second"}
     groups = [group(n, hourly_price=prices[n], labels={"pair": pairs[n]}) for n in prices]
-    service = serve(simulated(*groups), kubernetes=cluster.settings)
+    service = deploy(simulated(*groups))
     ca = autoscaler(service, "--expander=price")
 
     cluster.add_pods(1, WHOLE_NODE, {"pair": "first"})
@@ -49,8 +58,8 @@ def test_the_price_expander_picks_the_cheaper_twin(cluster, serve, autoscaler):
     assert {name: service.ordered(name) for name in prices} == {"a": 1, "b": 0, "c": 0, "d": 1}
 
 
-def test_a_kill_in_mid_scale_up_loses_nothing_and_buys_nothing_twice(cluster, serve, autoscaler):
-    service = serve(simulated(group(size=1, boot="15s")), kubernetes=cluster.settings)
+def test_a_kill_in_mid_scale_up_loses_nothing_and_buys_nothing_twice(cluster, deploy, autoscaler):
+    service = deploy(simulated(group(size=1, boot="15s")))
     cluster.add_pods(3, WHOLE_NODE)
     ca = autoscaler(service, "--scale-down-unneeded-time=1h")
     ca.wait_for(lambda: service.ordered("a") and service.client.target("a") == 3)
@@ -77,11 +86,10 @@ def test_scaling_over_mutual_tls(cluster, serve, autoscaler, tmp_path):
     assert service.events("write")[0]["caller"].startswith("the-autoscaler")
 
 
-def test_odd_groups_do_not_hold_up_the_others(cluster, serve, autoscaler):
-    service = serve(
+def test_odd_groups_do_not_hold_up_the_others(cluster, deploy, autoscaler):
+    service = deploy(
         simulated(group("unknown", resources={}), group("tuned")),
         policies=[{"match": "tuned", "options": {"scale_down_unready_time": "2m"}}],
-        kubernetes=cluster.settings,
     )
     ca = autoscaler(service)
 
@@ -90,3 +98,71 @@ def test_odd_groups_do_not_hold_up_the_others(cluster, serve, autoscaler):
     assert (service.ordered("unknown"), service.ordered("tuned")) == (0, 1)
     cluster.delete_pods()
     ca.wait_for(lambda: not cluster.nodes())
+
+
+def test_a_node_with_running_pods_is_drained_before_it_goes(cluster, deploy, autoscaler):
+    service = deploy(simulated(group(size=1), run_pods=True))
+    cluster.add_pods(1, {"cpu": "100m"})
+    pods = f"/api/v1/namespaces/{cluster.namespace}/pods"
+    (pod,) = cluster.api.list(pods)
+    evictable = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
+    path = f"{pods}/{pod['metadata']['name']}"
+    cluster.patch(path, {"metadata": {"annotations": evictable}})
+    eventually(lambda: cluster.api.request("GET", path)["status"]["phase"] == "Running", 60)
+    (busy,) = cluster.placements()
+    service.client.increase("a", 1)
+    (spare,) = eventually(lambda: {n["metadata"]["name"] for n in cluster.nodes()} - {busy})
+    keep = {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}
+    cluster.patch(f"{NODES}/{spare}", {"metadata": {"annotations": keep}})
+
+    autoscaler(service).wait_for(lambda: len(cluster.nodes()) == 1)
+    assert (cluster.nodes()[0]["metadata"]["name"], cluster.placements()) == (spare, [])
+
+
+def test_the_priority_expander_may_read_its_config_map(cluster, deploy, autoscaler):
+    service = deploy(simulated(group("a"), group("b"), group("c")))
+    priorities = {
+        "metadata": {"name": "cluster-autoscaler-priority-expander"},
+        "data": {"priorities": "{10: [b], 1: [a, c]}"},
+    }
+    path = f"/api/v1/namespaces/{service.namespace}/configmaps"
+    cluster.api.request("POST", path, body=priorities)
+    ca = autoscaler(service, "--expander=priority")
+
+    cluster.add_pods(1, WHOLE_NODE)
+    ca.wait_for(cluster.all_scheduled)
+    assert [service.ordered(name) for name in "abc"] == [0, 1, 0]
+
+
+@pytest.mark.skipif(not UPSTREAM_CHART, reason="set SCALEBRIDGE_TEST_UPSTREAM_CHART")
+def test_standalone_mode_scales_with_the_autoscalers_own_chart(cluster, deploy, autoscaler):
+    twins = simulated(group("a", labels={"pool": "a"}), group("b", labels={"pool": "b"}))
+    policies = [{"match": "*", "balance": "twins"}]
+    service = deploy(twins, policies=policies, values={"mode": "standalone"})
+    cluster.add_pods(2, WHOLE_NODE)
+    eventually(cluster.all_judged)
+
+    ca = autoscaler(service, upstream_chart=UPSTREAM_CHART)
+    ca.wait_for(cluster.all_scheduled)
+    assert (service.ordered("a"), service.ordered("b")) == (1, 1)
+    assert service.events("write")[0]["caller"].startswith("the-autoscaler")
+    cluster.delete_pods()
+    ca.wait_for(lambda: not cluster.nodes())
+
+
+def test_the_readmes_demo_buys_one_node_for_each_pod(cluster, install, autoscaler):
+    service = install().run()
+    ca = autoscaler(service)
+    demo = yaml.safe_load((ROOT / "deploy/demo.yaml").read_text())
+    home = f"namespaces/{cluster.namespace}"
+    trial = {"dryRun": "All"}
+    cluster.api.request("POST", f"/apis/apps/v1/{home}/deployments", body=demo, params=trial)
+    for number in range(demo["spec"]["replicas"]):
+        pod = demo["spec"]["template"] | {"metadata": {"name": f"training-{number}"}}
+        cluster.api.request("POST", f"/api/v1/{home}/pods", body=pod)
+
+    def phases():
+        return {pod["status"]["phase"] for pod in cluster.api.list(f"/api/v1/{home}/pods")}
+
+    ca.wait_for(lambda: phases() == {"Running"})
+    assert service.ordered("gpu") == len(cluster.nodes()) == 3

@@ -5,9 +5,9 @@ import trustme
 class Pki:
     """An authority with a certificate for the service and one for the autoscaler."""
 
-    def __init__(self):
+    def __init__(self, *names):
         self.authority = trustme.CA()
-        self.server = self.authority.issue_cert("127.0.0.1")
+        self.server = self.authority.issue_cert("127.0.0.1", *names)
         self.client = self.authority.issue_cert("autoscaler.test", common_name="the-autoscaler")
 
     def write_server(self, directory):
@@ -17,6 +17,15 @@ class Pki:
     def write_client(self, directory):
         """Return the TLS keys of the autoscaler's cloud config."""
         return self._write(self.client, directory, "client", "cacert")
+
+    def secret(self, leaf):
+        """The data of a Secret, laid out as cert-manager does."""
+        blobs = {
+            "tls.crt": leaf.cert_chain_pems[0],
+            "tls.key": leaf.private_key_pem,
+            "ca.crt": self.authority.cert_pem,
+        }
+        return {key: blob.bytes().decode() for key, blob in blobs.items()}
 
     def credentials(self, trusting=None):
         return grpc.ssl_channel_credentials(

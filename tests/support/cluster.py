@@ -27,7 +27,7 @@ class Cluster:
         self.api.request("POST", "/api/v1/namespaces", body={"metadata": {"name": self.namespace}})
         self._pods = f"/api/v1/namespaces/{self.namespace}/pods"
         self._claims = f"{DRA}/namespaces/{self.namespace}/resourceclaims"
-        self._classes, self._litter = set(), []
+        self._classes = set()
 
     def nodes(self, **labels):
         """Simulated nodes, and those with the TEST_NODE annotation."""
@@ -105,27 +105,17 @@ class Cluster:
         events = self.api.list("/api/v1/events", {"fieldSelector": f"involvedObject.name={name}"})
         return {e["reason"] for e in events if e["source"].get("component") == "scalebridge"}
 
-    def restricted(self, directory, *rules):
-        """Settings for an account that has only these RBAC rules."""
-        name, rbac = self.namespace, "/apis/rbac.authorization.k8s.io/v1"
-        accounts, metadata = f"/api/v1/namespaces/{name}/serviceaccounts", {"name": name}
-        self.api.request("POST", accounts, body={"metadata": metadata})
-        self.api.request(
-            "POST", f"{rbac}/clusterroles", body={"metadata": metadata, "rules": rules}
-        )
-        binding = {
-            "metadata": metadata,
-            "roleRef": {"kind": "ClusterRole", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": name}],
-        }
-        self.api.request("POST", f"{rbac}/clusterrolebindings", body=binding)
-        self._litter += [f"{rbac}/clusterroles/{name}", f"{rbac}/clusterrolebindings/{name}"]
-        token = self.api.request("POST", f"{accounts}/{name}/token", body={})["status"]["token"]
+    def kubeconfig_of(self, namespace, account, directory):
+        """Write a kubeconfig for this service account, and return its path."""
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
+        token = self.api.request("POST", path, body={})["status"]["token"]
         kubeconfig = yaml.safe_load(self.kubeconfig.read_text())
         for user in kubeconfig["users"]:
             user["user"] = {"token": token}
+        for context in kubeconfig["contexts"]:
+            context["context"]["namespace"] = namespace
         (directory / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
-        return self.settings | {"kubeconfig": str(directory / "kubeconfig")}
+        return directory / "kubeconfig"
 
     def delete_pods(self):
         self.api.request("DELETE", self._pods, body={"gracePeriodSeconds": 0})
@@ -147,6 +137,6 @@ class Cluster:
         for node in self.nodes():
             self.delete(f"{NODES}/{node['metadata']['name']}")
             self.delete(f"{DRA}/resourceslices/{node['metadata']['name']}")
-        for path in self._litter + [f"{DRA}/deviceclasses/{name}" for name in self._classes]:
-            self.delete(path)
+        for name in self._classes:
+            self.delete(f"{DRA}/deviceclasses/{name}")
         self.delete(f"/api/v1/namespaces/{self.namespace}")

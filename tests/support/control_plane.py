@@ -1,7 +1,6 @@
 """etcd, kube-apiserver and kube-scheduler on loopback."""
 
 import secrets
-import shutil
 
 import trustme
 import yaml
@@ -13,10 +12,6 @@ from tests.support.process import Process
 from tests.support.waiting import eventually, free_port
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler")
-
-
-def missing_programs():
-    return [program for program in PROGRAMS if not shutil.which(program)]
 
 
 class ControlPlane:

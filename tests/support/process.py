@@ -1,4 +1,14 @@
+import os
+import shutil
 import subprocess
+
+import pytest
+
+
+def require(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        verdict = pytest.fail if os.environ.get("SCALEBRIDGE_TEST_REQUIRE_TOOLS") else pytest.skip
+        verdict(f"{', '.join(missing)} not on PATH; docs/contributing.md says how to get them")
 
 
 class Process:

@@ -26,25 +26,12 @@ def simulated(*groups, **settings):
     return {"type": "simulated", "groups": list(groups), **settings}
 
 
-class Service(Process):
-    def __init__(self, directory, config, flags=(), env=None, credentials=None):
-        config = {
-            "listen": f"127.0.0.1:{free_port()}",
-            "admin_listen": f"127.0.0.1:{free_port()}",
-            **config,
-        }
-        self.address, self.admin_address = config["listen"], config["admin_listen"]
-        self.config_path = directory / "scalebridge.yaml"
-        self.config_path.write_text(yaml.safe_dump(config))
-        self._credentials = credentials
-        command = [*SCALEBRIDGE, "serve", "--config", self.config_path, *flags]
-        super().__init__(command, directory / "scalebridge.log", {**os.environ, **(env or {})})
+class Serving:
+    """What can be asked of the service, however it runs."""
 
-    def start(self, ready=True):
-        """Also restarts it after `kill`, on the same ports."""
-        super().start()
+    def wait_until_serving(self, ready=True):
         eventually(lambda: self.check_running() and "listening" in self.output(True), 60, self.tail)
-        self.client = Client(self.address, self._credentials)
+        self.client = Client(self.address, self.credentials)
         if ready:
             eventually(
                 lambda: self.check_running() and self.get("/readyz")[0] == 200, 60, self.tail
@@ -74,6 +61,31 @@ class Service(Process):
         wanted = fields | ({"event": event} if event else {})
         return [line for line in lines if wanted.items() <= line.items()]
 
+    def ordered(self, group_id):
+        """How many machines callers were granted in all."""
+        writes = self.events("write", method="NodeGroupIncreaseSize", group=group_id)
+        return sum(write["delta"] for write in writes if write["outcome"] != "refused")
+
+
+class Service(Process, Serving):
+    def __init__(self, directory, config, flags=(), env=None, credentials=None):
+        config = {
+            "listen": f"127.0.0.1:{free_port()}",
+            "admin_listen": f"127.0.0.1:{free_port()}",
+            **config,
+        }
+        self.address, self.admin_address = config["listen"], config["admin_listen"]
+        self.config_path = directory / "scalebridge.yaml"
+        self.config_path.write_text(yaml.safe_dump(config))
+        self.credentials = credentials
+        command = [*SCALEBRIDGE, "serve", "--config", self.config_path, *flags]
+        super().__init__(command, directory / "scalebridge.log", {**os.environ, **(env or {})})
+
+    def start(self, ready=True):
+        """Also restarts it after `kill`, on the same ports."""
+        super().start()
+        return self.wait_until_serving(ready)
+
     def command_line(self, *arguments):
         """Run another command with the same configuration."""
         name, *rest = arguments
@@ -81,8 +93,3 @@ class Service(Process):
         result = subprocess.run(command, capture_output=True, text=True, timeout=90, env=self.env)
         assert "Traceback" not in result.stderr, result.stderr
         return result
-
-    def ordered(self, group_id):
-        """How many machines callers were granted in all."""
-        writes = self.events("write", method="NodeGroupIncreaseSize", group=group_id)
-        return sum(write["delta"] for write in writes if write["outcome"] != "refused")

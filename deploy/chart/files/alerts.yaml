@@ -1,0 +1,60 @@
+groups:
+  - name: scalebridge
+    rules:
+      - alert: ScalebridgeSnapshotStale
+        expr: scalebridge_snapshot_age_seconds > 2 * scalebridge_poll_interval_seconds + 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backend {{ $labels.backend }} cannot be read, so its groups do not scale."
+          description: "`scalebridge groups` shows the cloud's error."
+
+      - alert: ScalebridgeGroupUnreadable
+        expr: scalebridge_unreadable_groups > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some groups of the backend {{ $labels.backend }} cannot be read, and do not scale."
+          description: "The log names them, in lines with `cannot be read`."
+
+      # One failure is an everyday stock-out. The autoscaler tries again after five minutes.
+      - alert: ScalebridgeWritesFailing
+        expr: |
+          sum by (job, group, operation) (increase(scalebridge_writes_total{outcome="failed"}[30m])) > 1.5
+        labels: {severity: warning}
+        annotations:
+          summary: "Writes to {{ $labels.operation }} in the group {{ $labels.group }} keep failing."
+          description: "The log has the cloud's reason, in lines with `write`."
+
+      - alert: ScalebridgeRemovalAbandoned
+        expr: sum by (job, group) (increase(scalebridge_removals_abandoned_total[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A machine of the group {{ $labels.group }} still runs after its removal."
+          description: "The log names it. Check that its Node is still wanted, or delete it."
+
+      - alert: ScalebridgeHoldTimedOut
+        expr: sum by (job, group) (increase(scalebridge_holds_total{outcome="timed_out"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A new node of the group {{ $labels.group }} did not get its devices in time."
+          description: "Its WarmupTimedOut event says what it lacks."
+
+      - alert: ScalebridgeCertificateExpiring
+        expr: scalebridge_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "scalebridge's serving certificate has under a week left."
+          description: "If it was renewed, the log says why the new files are not in use."
+
+      # Summed, as a standby replica is never called. absent() covers a scalebridge that is down.
+      - alert: ScalebridgeNoAutoscalerCalling
+        expr: |
+          sum by (job) (rate(scalebridge_rpc_requests_total{method="Refresh"}[5m])) == 0
+            or absent(scalebridge_rpc_requests_total)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No autoscaler is calling scalebridge, so nothing scales."
+          description: "Check that both run, and the autoscaler's log for gRPC errors."

@@ -1,0 +1,116 @@
+{{- define "scalebridge.clusterMinor" -}}
+{{ (semver .Capabilities.KubeVersion.Version).Minor }}
+{{- end }}
+
+{{- define "scalebridge.autoscalerTag" -}}
+{{- $patches := dict "25" 3 "26" 8 "27" 8 "28" 7 "29" 5 "30" 7 "31" 5 "32" 7 "33" 6 "34" 5 "35" 2 "36" 1 -}}
+{{- $minor := include "scalebridge.clusterMinor" . | min 36 | max 25 | toString -}}
+{{- default (printf "v1.%s.%d" $minor (get $patches $minor)) .Values.autoscaler.image.tag -}}
+{{- end }}
+
+{{/* A tag that does not tell is taken to match the cluster. */}}
+{{- define "scalebridge.autoscalerMinor" -}}
+{{- $release := regexFind "^v?1\\.[0-9]+" (include "scalebridge.autoscalerTag" .) -}}
+{{- default (include "scalebridge.clusterMinor" .) (regexFind "[0-9]+$" $release) -}}
+{{- end }}
+
+{{/* Minutes that a machine must get to become a node, or nothing if the default of 15 will do. */}}
+{{- define "scalebridge.provisionMinutes" -}}
+{{- $minor := include "scalebridge.autoscalerMinor" . | int -}}
+{{- $longest := 0 -}}
+{{- range .Values.config.policies -}}
+  {{- $warmup := default dict .warmup -}}
+  {{- $longest = max $longest (include "scalebridge.seconds" (default 0 $warmup.timeout)) -}}
+  {{- $longest = max $longest (add 60 (include "scalebridge.seconds" (default 0 $warmup.settle))) -}}
+  {{- /* A group's own provision time lengthens its hold, but reaches only 1.29 to 1.34. */ -}}
+  {{- if or (lt $minor 29) (gt $minor 34) -}}
+    {{- $own := include "scalebridge.seconds" (default 0 (default dict .options).max_node_provision_time) -}}
+    {{- $longest = max $longest (div (mul $own 2) 3) -}}
+  {{- end -}}
+{{- end -}}
+{{- $minutes := ge (int $longest) 900 | ternary (add 5 (div $longest 60)) 0 -}}
+{{- if (include "scalebridge.features" . | fromYaml).coreweave }}{{ $minutes = max $minutes 40 }}{{ end -}}
+{{- with $minutes }}{{ . }}{{ end -}}
+{{- end }}
+
+{{/* The flags that the configuration needs, with the user's over them, as a YAML mapping. */}}
+{{- define "scalebridge.autoscalerFlags" -}}
+{{- $on := include "scalebridge.features" . | fromYaml -}}
+{{- $minor := include "scalebridge.autoscalerMinor" . | int -}}
+{{- $flags := dict "cloud-config" "/etc/autoscaler/cloud-config.yaml" -}}
+{{- if $on.balance -}}
+  {{- $_ := set $flags "balance-similar-node-groups" true -}}
+  {{- $_ := set $flags "balancing-label" "scalebridge/balance" -}}
+{{- end -}}
+{{- if and $on.dra (ge $minor 32) (le $minor 34) -}}
+  {{- $_ := set $flags "enable-dynamic-resource-allocation" true -}}
+{{- end -}}
+{{- with include "scalebridge.provisionMinutes" . -}}
+  {{- $_ := set $flags "max-node-provision-time" (print . "m") -}}
+{{- end -}}
+{{- if eq .Values.mode "sidecar" -}}
+  {{- /* A standby's scalebridge must have polled since the leader's last order, or it is placed again. */ -}}
+  {{- $poll := include "scalebridge.seconds" (default "30s" .Values.config.poll_interval) -}}
+  {{- $_ := set $flags "leader-elect-lease-duration" (printf "%ds" (add $poll 15)) -}}
+{{- end -}}
+{{- range $name, $value := .Values.autoscaler.flags -}}
+  {{- if has $name (list "cloud-provider" "cloud-config" "namespace") -}}
+    {{- fail (printf "autoscaler.flags.%s is set by the chart; remove it" $name) -}}
+  {{- end -}}
+  {{- $_ := set $flags $name $value -}}
+{{- end -}}
+{{- if and (get $flags "balancing-label") (get $flags "balancing-ignore-label") -}}
+  {{- fail "the autoscaler ignores balancing-ignore-label beside the balancing-label that `balance` needs; remove one of them" -}}
+{{- end -}}
+{{- toYaml $flags -}}
+{{- end }}
+
+{{/* Those flags, as a YAML list of arguments. */}}
+{{- define "scalebridge.autoscalerArgs" -}}
+{{- $arguments := list -}}
+{{- range $name, $value := include "scalebridge.autoscalerFlags" . | fromYaml -}}
+  {{- range kindIs "slice" $value | ternary $value (list $value) -}}
+    {{- /* toJson, since printing turns 1000000 into 1e+06. */ -}}
+    {{- $arguments = append $arguments (printf "--%s=%s" $name (kindIs "string" . | ternary . (toJson .))) -}}
+  {{- end -}}
+{{- end -}}
+{{- toYaml $arguments -}}
+{{- end }}
+
+{{- define "scalebridge.cloudConfig" -}}
+{{- if eq .Values.mode "sidecar" -}}
+address: 127.0.0.1:8086
+{{- else -}}
+address: {{ include "scalebridge.host" . }}:8086
+cert: /etc/autoscaler-tls/tls.crt
+key: /etc/autoscaler-tls/tls.key
+cacert: /etc/autoscaler-tls/ca.crt
+{{- end -}}
+{{- end }}
+
+{{/* Values for the autoscaler's own chart, in standalone mode. */}}
+{{- define "scalebridge.upstreamValues" -}}
+cloudProvider: externalgrpc
+image:
+  repository: {{ .Values.autoscaler.image.repository }}
+  tag: {{ include "scalebridge.autoscalerTag" . }}{{ with .Values.autoscaler.image.digest }}@{{ . }}{{ end }}
+# Without a name here, that chart renders no Deployment. The name itself is not used.
+autoDiscovery: {clusterName: scalebridge}
+# It ignores cloudConfigPath for externalgrpc, so the flag and its files are given by hand.
+customArgs:
+{{ include "scalebridge.autoscalerArgs" . }}
+extraVolumes:
+- {name: cloud-config, configMap: {name: {{ include "scalebridge.name" . }}-autoscaler}}
+- {name: tls, secret: {secretName: {{ include "scalebridge.clientSecret" . }}}}
+extraVolumeMounts:
+- {name: cloud-config, mountPath: /etc/autoscaler, readOnly: true}
+- {name: tls, mountPath: /etc/autoscaler-tls, readOnly: true}
+# scalebridge's NetworkPolicy admits pods with this label.
+podLabels: {scalebridge/client: "true"}
+securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
+containerSecurityContext: {{- toYaml .Values.securityContext | nindent 2 }}
+{{- with include "scalebridge.affinity" . | fromYaml | dig "nodeAffinity" nil }}
+affinity:
+  nodeAffinity: {{- toYaml . | nindent 4 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,84 @@
+{{/* The configuration file. */}}
+{{- define "scalebridge.config" -}}
+{{- $own := dict "listen" "127.0.0.1:8086" "admin_listen" ":8087" -}}
+{{- if eq .Values.mode "standalone" -}}
+  {{- $directory := "/etc/scalebridge-tls" -}}
+  {{- $_ := set $own "listen" ":8086" -}}
+  {{- $_ := set $own "tls" (dict "cert" (print $directory "/tls.crt") "key" (print $directory "/tls.key") "client_ca" (print $directory "/ca.crt")) -}}
+{{- end -}}
+{{- if .Values.kubernetesAccess -}}
+  {{- $_ := set $own "kubernetes" (dict "in_cluster" true) -}}
+{{- end -}}
+{{- range $key, $value := .Values.config -}}
+  {{- if has $key (list "listen" "admin_listen" "tls" "insecure" "kubernetes") -}}
+    {{- fail (printf "config.%s is set by the chart, from `mode`, `tls` and `kubernetesAccess`; remove it" $key) -}}
+  {{- end -}}
+  {{- $_ := set $own $key $value -}}
+{{- end -}}
+{{- toYaml $own -}}
+{{- end }}
+
+{{/* A Go duration, in seconds. */}}
+{{- define "scalebridge.seconds" -}}
+{{- if contains "${" (toString .) -}}
+  {{- fail (printf "the chart derives settings from the duration %q, so write it out" .) -}}
+{{- end -}}
+{{- $total := 0.0 -}}
+{{- range regexFindAll "[0-9.]+[^0-9. ]+" (toString .) -1 -}}
+  {{- $unit := get (dict "h" 3600 "m" 60 "s" 1 "ms" 0.001) (regexFind "[^0-9.]+" .) | default 0 -}}
+  {{- $total = addf $total (mulf (regexFind "[0-9.]+" .) $unit) -}}
+{{- end -}}
+{{- int (ceil $total) -}}
+{{- end }}
+
+{{/* "true" or nothing. scalebridge also takes booleans as text; a variable counts as true. */}}
+{{- define "scalebridge.isOn" -}}
+{{- if not (has (lower (toString .)) (list "false" "f" "no" "n" "off" "0" "" "<nil>")) }}true{{ end -}}
+{{- end }}
+
+{{/* What the configuration switches on, as YAML. Rights and flags follow from it. */}}
+{{- define "scalebridge.features" -}}
+{{- $on := dict "dra" .Values.dra "learn" true "simulatedMaps" list -}}
+{{- range .Values.config.backends -}}
+  {{- if eq .type "coreweave" }}{{ $_ := set $on "coreweave" true }}{{ end -}}
+  {{- if eq .type "simulated" -}}
+    {{- $_ := set $on "simulated" true -}}
+    {{- if include "scalebridge.isOn" .run_pods }}{{ $_ := set $on "simulatedPods" true }}{{ end -}}
+    {{- $prefix := default "" .prefix -}}
+    {{- range .groups -}}
+      {{- $id := print $prefix .name -}}
+      {{- $slug := regexReplaceAll "[^a-z0-9]+" (lower $id) "-" | trimAll "-" | trunc 40 | trimAll "-" -}}
+      {{- $_ := set $on "simulatedMaps" (append $on.simulatedMaps (printf "scalebridge-simulated-%s-%s" $slug (sha256sum $id | trunc 8))) -}}
+      {{- if .dra }}{{ $_ := set $on "dra" true }}{{ $_ := set $on "simulatedDra" true }}{{ end -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- range .Values.config.policies -}}
+  {{- $dra := default dict .dra -}}
+  {{- if .balance }}{{ $_ := set $on "balance" true }}{{ end -}}
+  {{- if $dra.driver }}{{ $_ := set $on "dra" true }}{{ end -}}
+  {{- if include "scalebridge.isOn" $dra.start_from_zero }}{{ $_ := set $on "dra" true }}{{ $_ := set $on "startFromZero" true }}{{ end -}}
+  {{- if include "scalebridge.isOn" .learn -}}
+    {{- $_ := set $on "learn" true -}}
+  {{- else if and (eq .match "*") (not (kindIs "invalid" .learn)) -}}
+    {{- $_ := set $on "learn" false -}}
+  {{- end -}}
+{{- end -}}
+{{- toYaml $on -}}
+{{- end }}
+
+{{- define "scalebridge.replicas" -}}
+{{- $single := "" -}}
+{{- if (include "scalebridge.features" . | fromYaml).simulated -}}
+  {{- $single = "each replica would play the simulated cloud by itself" -}}
+{{- else if eq .Values.mode "standalone" -}}
+  {{- $single = "in standalone mode a second one would answer without knowing of the first one's orders" -}}
+{{- end -}}
+{{- if kindIs "invalid" .Values.replicas -}}
+  {{- empty $single | ternary 2 1 -}}
+{{- else if and $single (gt (int .Values.replicas) 1) -}}
+  {{- fail (print "replicas must be 1 at most: " $single) -}}
+{{- else -}}
+  {{- int .Values.replicas -}}
+{{- end -}}
+{{- end }}

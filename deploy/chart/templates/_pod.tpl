@@ -1,0 +1,87 @@
+{{- define "scalebridge.container" -}}
+name: scalebridge
+image: {{ include "scalebridge.image" (list .Values.image .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+args:
+  - serve
+  - --config=/etc/scalebridge/scalebridge.yaml
+  - --log-level={{ .Values.logLevel }}
+  {{- if .Values.dryRun }}
+  - --dry-run
+  {{- end }}
+ports:
+  - {name: admin, containerPort: 8087}
+  {{- if eq .Values.mode "standalone" }}
+  - {name: grpc, containerPort: 8086}
+  {{- end }}
+{{- /* On readiness, so that an autoscaler whose scalebridge cannot serve never takes the lead. */}}
+startupProbe:
+  httpGet: {path: /readyz, port: 8087}
+  periodSeconds: 2
+  timeoutSeconds: 2
+  failureThreshold: 150
+readinessProbe:
+  httpGet: {path: /readyz, port: 8087}
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: 8087}
+  timeoutSeconds: 5
+  failureThreshold: 6
+terminationMessagePolicy: FallbackToLogsOnError
+resources: {{- toYaml .Values.resources | nindent 2 }}
+securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
+{{- with .Values.env }}
+env: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.envFrom }}
+envFrom: {{- toYaml . | nindent 2 }}
+{{- end }}
+volumeMounts:
+  - {name: config, mountPath: /etc/scalebridge, readOnly: true}
+  {{- if eq .Values.mode "standalone" }}
+  - {name: tls, mountPath: /etc/scalebridge-tls, readOnly: true}
+  {{- end }}
+  {{- range .Values.volumeMounts }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- define "scalebridge.autoscalerContainer" -}}
+name: autoscaler
+image: {{ include "scalebridge.image" (list .Values.autoscaler.image (include "scalebridge.autoscalerTag" .)) | quote }}
+imagePullPolicy: {{ .Values.autoscaler.image.pullPolicy }}
+command: [/cluster-autoscaler]
+args:
+- --cloud-provider=externalgrpc
+- --namespace={{ .Release.Namespace }}
+{{ include "scalebridge.autoscalerArgs" . }}
+ports:
+  - {name: metrics, containerPort: 8085}
+livenessProbe:
+  httpGet: {path: /health-check, port: 8085}
+  timeoutSeconds: 5
+terminationMessagePolicy: FallbackToLogsOnError
+resources: {{- toYaml .Values.autoscaler.resources | nindent 2 }}
+securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
+volumeMounts:
+  - {name: cloud-config, mountPath: /etc/autoscaler, readOnly: true}
+{{- end }}
+
+{{/* The user's affinity, with replicas kept apart, and off simulated nodes, where nothing runs. */}}
+{{- define "scalebridge.affinity" -}}
+{{- $affinity := deepCopy (default dict .Values.affinity) -}}
+{{- if not (hasKey $affinity "podAntiAffinity") -}}
+  {{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "scalebridge.selector" . | fromYaml)) -}}
+  {{- $_ := set $affinity "podAntiAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "podAffinityTerm" $term))) -}}
+{{- end -}}
+{{- if (include "scalebridge.features" . | fromYaml).simulated -}}
+  {{- $required := "requiredDuringSchedulingIgnoredDuringExecution" -}}
+  {{- $real := dict "key" "node.kubernetes.io/instance-type" "operator" "NotIn" "values" (list "simulated") -}}
+  {{- $terms := dig "nodeAffinity" $required "nodeSelectorTerms" (list dict) $affinity -}}
+  {{- range $terms -}}
+    {{- $_ := set . "matchExpressions" (append (default list .matchExpressions) $real) -}}
+  {{- end -}}
+  {{- $_ := set $affinity "nodeAffinity" (set (default dict $affinity.nodeAffinity) $required (dict "nodeSelectorTerms" $terms)) -}}
+{{- end -}}
+{{- toYaml $affinity -}}
+{{- end }}

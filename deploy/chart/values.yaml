@@ -1,0 +1,132 @@
+# sidecar: the autoscaler with scalebridge beside it, on loopback. Needs Kubernetes 1.29.
+# standalone: scalebridge alone, behind mutual TLS, for an autoscaler that you install yourself.
+mode: sidecar
+
+# scalebridge's configuration file. The chart sets listen, admin_listen, tls and kubernetes.
+config:
+  # Harmless on any cluster: only pods that tolerate the taint can start or use these nodes.
+  backends:
+    - type: simulated
+      run_pods: true
+      groups:
+        - name: cpu
+          max: 10
+          resources: {cpu: 4, memory: 16Gi}
+          taints: ["scalebridge/simulated:NoSchedule"]
+          hourly_price: 0.2
+          boot: 5s
+        - name: gpu
+          max: 8
+          resources: {cpu: 8, memory: 32Gi, nvidia.com/gpu: 1}
+          taints: ["scalebridge/simulated:NoSchedule"]
+          hourly_price: 2.5
+          boot: 5s
+          devices_after: 30s
+
+image:
+  repository: scalebridge
+  # By default, the chart's appVersion.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Serve reads, and refuse every write.
+dryRun: false
+logLevel: info
+# Without it scalebridge gets no rights, labels no node, learns no template and holds by a timer.
+kubernetesAccess: true
+# Set this where a cloud reports a DRA group by itself. One named in `config` is found anyway.
+dra: false
+
+# By default 2. It is 1 in standalone mode and with the simulated cloud, which allow no more.
+replicas: null
+
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 512Mi}
+
+# For the scalebridge container: credentials, and the values of ${NAME} in `config`.
+env: []
+envFrom: []
+volumes: []
+volumeMounts: []
+
+autoscaler:
+  image:
+    repository: registry.k8s.io/autoscaling/cluster-autoscaler
+    # By default, a release of the cluster's own minor version.
+    tag: ""
+    digest: ""
+    pullPolicy: IfNotPresent
+  # Flags by name, without dashes. They win over the chart's own. A list repeats a flag, and an
+  # empty list drops it.
+  flags: {}
+  # Rights for features that you turn on by flag, such as provisioning requests.
+  extraRules: []
+  resources:
+    requests: {cpu: 100m, memory: 300Mi}
+
+workloadIdentity:
+  azure:
+    clientId: ""
+    tenantId: ""
+  aws:
+    roleArn: ""
+  gcp:
+    serviceAccount: ""
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+  # For a backend of your own that uses the cluster.
+  extraRules: []
+
+# Standalone mode only. Set one of the two.
+tls:
+  # Have cert-manager make a private authority, and a certificate for each side.
+  certManager: false
+  # Or name a Secret with tls.crt, tls.key, and the ca.crt that signs the autoscaler's certificate.
+  secretName: ""
+  # The autoscaler's Secret, with the same keys. By default <name>-client-tls.
+  clientSecretName: ""
+
+# Standalone mode only. Both lists are NetworkPolicy peers, and an empty one admits nobody.
+networkPolicy:
+  enabled: true
+  autoscalerFrom:
+    - podSelector:
+        matchLabels: {scalebridge/client: "true"}
+  metricsFrom:
+    - namespaceSelector: {}
+
+monitoring:
+  # These two need the Prometheus Operator.
+  podMonitor: {enabled: false, labels: {}, interval: 30s}
+  alerts: {enabled: false, labels: {}}
+  # A ConfigMap, for Grafana's dashboard sidecar.
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
+
+fullnameOverride: ""
+podAnnotations: {}
+podLabels: {}
+priorityClassName: system-cluster-critical
+nodeSelector: {kubernetes.io/os: linux}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+
+# The restricted Pod Security profile.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}

@@ -1,0 +1,86 @@
+# For `promtool test rules`. Each case has a series that must fire and one that must not.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a stale snapshot, judged by the backend's own poll interval
+    interval: 1m
+    input_series:
+      - {series: 'scalebridge_snapshot_age_seconds{backend="stuck"}', values: 0+60x20}
+      - {series: 'scalebridge_poll_interval_seconds{backend="stuck"}', values: 30x20}
+      - {series: 'scalebridge_snapshot_age_seconds{backend="rare"}', values: 0+60x20}
+      - {series: 'scalebridge_poll_interval_seconds{backend="rare"}', values: 1800x20}
+      - {series: 'scalebridge_snapshot_age_seconds{backend="never"}', values: +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf}
+      - {series: 'scalebridge_poll_interval_seconds{backend="never"}', values: 30x20}
+    promql_expr_test:
+      - eval_time: 4m
+        expr: &firing count by (alertname, backend, group, instance, job) (ALERTS{alertstate="firing", alertname!="ScalebridgeNoAutoscalerCalling"})
+        exp_samples: []
+      - eval_time: 9m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="ScalebridgeSnapshotStale", backend="stuck"}', value: 1}
+          - {labels: '{alertname="ScalebridgeSnapshotStale", backend="never"}', value: 1}
+
+  - name: an unreadable group
+    interval: 1m
+    input_series:
+      - {series: 'scalebridge_unreadable_groups{backend="lasting"}', values: 1x20}
+      - {series: 'scalebridge_unreadable_groups{backend="passing"}', values: 0x9 1 1 1 0x7}
+    promql_expr_test:
+      - eval_time: 12m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="ScalebridgeGroupUnreadable", backend="lasting"}', value: 1}]
+
+  - name: writes that fail again, not once
+    interval: 1m
+    input_series:
+      - {series: 'scalebridge_writes_total{group="twice", operation="grow", outcome="failed"}', values: 0x4 1x4 2x50}
+      - {series: 'scalebridge_writes_total{group="once", operation="grow", outcome="failed"}', values: 0x4 1x55}
+      - {series: 'scalebridge_writes_total{group="once", operation="grow", outcome="accepted"}', values: 0+1x60}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: ScalebridgeWritesFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, group: twice, operation: grow}
+            exp_annotations:
+              summary: Writes to grow in the group twice keep failing.
+              description: The log has the cloud's reason, in lines with `write`.
+      - {eval_time: 45m, alertname: ScalebridgeWritesFailing, exp_alerts: []}
+
+  - name: the very first timed-out hold, and the first abandoned removal
+    interval: 1m
+    input_series:
+      - {series: 'scalebridge_holds_total{group="late", outcome="timed_out"}', values: 0x4 1x55}
+      - {series: 'scalebridge_holds_total{group="fine", outcome="timed_out"}', values: 0x60}
+      - {series: 'scalebridge_holds_total{group="fine", outcome="released"}', values: 0+1x60}
+      - {series: 'scalebridge_removals_abandoned_total{group="kept"}', values: 0x4 1x55}
+      - {series: 'scalebridge_removals_abandoned_total{group="fine"}', values: 0x60}
+    promql_expr_test:
+      - eval_time: 6m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="ScalebridgeHoldTimedOut", group="late"}', value: 1}
+          - {labels: '{alertname="ScalebridgeRemovalAbandoned", group="kept"}', value: 1}
+      - {eval_time: 40m, expr: *firing, exp_samples: []}
+
+  - name: a certificate with six days left, and one with eight
+    interval: 1m
+    input_series:
+      - {series: 'scalebridge_certificate_expiry_timestamp_seconds{instance="six"}', values: 518400x20}
+      - {series: 'scalebridge_certificate_expiry_timestamp_seconds{instance="eight"}', values: 691200x20}
+    promql_expr_test:
+      - eval_time: 16m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="ScalebridgeCertificateExpiring", instance="six"}', value: 1}]
+
+  - name: a standby is no fault, but a leader that stops and then vanishes is
+    interval: 1m
+    input_series:
+      - {series: 'scalebridge_rpc_requests_total{job="a", instance="leader", method="Refresh"}', values: 0+6x20 120x20}
+      - {series: 'scalebridge_rpc_requests_total{job="a", instance="standby", method="Refresh"}', values: 0x40}
+    promql_expr_test:
+      - eval_time: 20m
+        expr: &silent count(ALERTS{alertstate="firing", alertname="ScalebridgeNoAutoscalerCalling"})
+        exp_samples: []
+      - {eval_time: 32m, expr: *silent, exp_samples: [{labels: "{}", value: 1}]}
+      - {eval_time: 60m, expr: *silent, exp_samples: [{labels: "{}", value: 1}]}

@@ -1,0 +1,123 @@
+"""The containers of a Deployment: played by local processes, or run by a real kubelet."""
+
+import base64
+import json
+import os
+import re
+import subprocess
+
+import pytest
+
+from tests.support.process import Process
+from tests.support.waiting import eventually, free_port
+
+
+def container_of(pod_spec, name):
+    containers = [*pod_spec.get("initContainers", ()), *pod_spec["containers"]]
+    (container,) = (each for each in containers if each["name"].endswith(name))
+    return container
+
+
+class Network(dict):
+    """The local address that stands for each port of a pod or a Service."""
+
+    def __missing__(self, port):
+        return self.setdefault(port, f"127.0.0.1:{free_port()}")
+
+
+class PlayedContainer(Process):
+    """Its arguments and volumes are the Deployment's, and its rights the service account's.
+
+    Only what a process cannot have is replaced: mount points, ports, and the mounted token.
+    """
+
+    def __init__(self, cluster, deployment, name, program, directory, network, env=None):
+        self.address = network.__getitem__
+        namespace, pod = deployment["metadata"]["namespace"], deployment["spec"]["template"]["spec"]
+        container = container_of(pod, name)
+        kubeconfig = cluster.kubeconfig_of(namespace, pod["serviceAccountName"], directory)
+        mounts = {m["mountPath"]: directory / m["name"] for m in container["volumeMounts"]}
+
+        def localize(text):
+            for path, local in mounts.items():
+                text = text.replace(f"{path}/", f"{local}/")
+            text = text.replace("in_cluster: true", f"kubeconfig: {kubeconfig}")
+            return re.sub(
+                r"(?<= )[-\w.]*:(808[67])$", lambda m: network[int(m[1])], text, flags=re.M
+            )
+
+        for volume in pod["volumes"]:
+            if (local := directory / volume["name"]) in mounts.values():
+                local.mkdir()
+                for key, text in _files(cluster.api, namespace, volume).items():
+                    (local / key).write_text(localize(text))
+        arguments = [*container.get("command", ())[1:], *container.get("args", ())]
+        if name == "autoscaler":
+            arguments += [f"--kubeconfig={kubeconfig}", f"--address={network[8085]}"]
+        command = [*program, *map(localize, arguments)]
+        super().__init__(command, directory / f"{name}.log", {**os.environ, **(env or {})})
+
+    close = Process.kill
+
+
+def _files(api, namespace, volume):
+    base = f"/api/v1/namespaces/{namespace}"
+    if "configMap" in volume:
+        return api.request("GET", f"{base}/configmaps/{volume['configMap']['name']}")["data"]
+    data = api.request("GET", f"{base}/secrets/{volume['secret']['secretName']}")["data"]
+    return {key: base64.b64decode(value).decode() for key, value in data.items()}
+
+
+class RealContainer:
+    """One in the Deployment's only pod, reached through kubectl."""
+
+    def __init__(self, cluster, deployment, name, directory):
+        self._directory, self._forwards = directory, {}
+        self._kubectl = ["kubectl", f"--kubeconfig={cluster.kubeconfig}"]
+        self._kubectl.append(f"--namespace={deployment['metadata']['namespace']}")
+        self._name = container_of(deployment["spec"]["template"]["spec"], name)["name"]
+        self._run("rollout", "status", f"deployment/{deployment['metadata']['name']}")
+        labels = deployment["spec"]["selector"]["matchLabels"]
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        pods = json.loads(self._run("get", "pods", "--selector", selector, "--output=json"))
+        (self._pod,) = (
+            pod["metadata"]["name"]
+            for pod in pods["items"]
+            if "deletionTimestamp" not in pod["metadata"]
+        )
+
+    def start(self):
+        return self
+
+    def kill(self):
+        pytest.skip("a container's first process cannot be killed through the API")
+
+    def close(self):
+        for forward in self._forwards.values():
+            forward.kill()
+
+    def address(self, port):
+        if port not in self._forwards:
+            command = [*self._kubectl, "port-forward", "--address=127.0.0.1", self._pod, f":{port}"]
+            self._forwards[port] = Process(command, self._directory / f"{port}.log").start()
+        forward = self._forwards[port]
+        listening = re.compile(r"from (127\.0\.0\.1:\d+) ->").search
+        return eventually(lambda: listening(forward.output()), 30, forward.tail)[1]
+
+    def output(self, latest_run=False):
+        return self._run("logs", self._pod, "--container", self._name)
+
+    def tail(self):
+        return f"--- {self._name}\n{self.output()[-4000:]}"
+
+    def check_running(self):
+        status = json.loads(self._run("get", "pod", self._pod, "--output=json"))["status"]
+        each = [*status.get("initContainerStatuses", ()), *status["containerStatuses"]]
+        assert not any(container["restartCount"] for container in each), each
+        return True
+
+    def _run(self, *arguments):
+        command = [*self._kubectl, *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        assert not result.returncode, result.stderr
+        return result.stdout
