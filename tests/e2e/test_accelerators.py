@@ -104,9 +104,7 @@ def test_fifty_releases_at_random_points_of_the_loop(cluster, deploy, autoscaler
 def test_a_gpu_that_never_appears_does_not_spoil_the_template(cluster, deploy, autoscaler):
     names = ("a", "control")
     groups = (pool(name, devices_after="1h", max=1) for name in names)
-    service = start(
-        deploy, cluster, *groups, policies=[{"match": "a", "warmup": {"timeout": "10s"}}]
-    )
+    service = start(deploy, *groups, policies=[{"match": "a", "warmup": {"timeout": "10s"}}])
     ca = autoscaler(service, KEEP_NODES)
     for name in names:
         cluster.add_pods(1, GPU, {"pool": name})
