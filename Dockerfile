@@ -18,7 +18,7 @@ COPY providers providers
 RUN /opt/tools/bin/hatchling build --target wheel \
     && /opt/tools/bin/pip --python /opt/scalebridge/bin/python \
         install --no-index --find-links dist 'scalebridge[aws,gce]' \
-    && find /opt/scalebridge -type d -name tests -prune -exec rm -r {} +
+    && find /opt/scalebridge -type d \( -name tests -o -name testdata \) -prune -exec rm -r {} +
 
 FROM ${BASE_IMAGE}
 LABEL org.opencontainers.image.title=scalebridge org.opencontainers.image.licenses=Apache-2.0
