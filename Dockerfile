@@ -4,7 +4,7 @@ ARG BASE_IMAGE=python:3.13-slim
 FROM ${BASE_IMAGE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ONLY_BINARY=:all:
 WORKDIR /src
-# The tools have an environment of their own, so that not even pip reaches the result.
+# The tools have an environment of their own, so that they do not reach the result.
 COPY deploy/requirements*.txt ./
 RUN python3 -m venv /opt/tools \
     && /opt/tools/bin/pip install --require-hashes --requirement requirements-build.txt \

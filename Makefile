@@ -26,7 +26,7 @@ kind:
 	deploy/kind.sh up
 
 e2e-kind: $(VENV)/.installed-dev
-	deploy/kind.sh test $(BIN)/pytest -m 'deployed and autoscaler' $(ARGS)
+	deploy/kind.sh test $(BIN)/pytest --maxfail 3 -m 'deployed and autoscaler' $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check

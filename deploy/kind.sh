@@ -18,6 +18,7 @@ create() {
   docker build --tag "$image" .
   kind get clusters | grep -x "$1" >/dev/null ||
     kind create cluster --name "$1" --image "$node_image" --wait 3m
+  kind export kubeconfig --name "$1"
   kind load docker-image "$image" --name "$1"
 }
 
@@ -38,7 +39,10 @@ case ${1:-} in
     create "$cluster"
     SCALEBRIDGE_TEST_KUBECONFIG=$KUBECONFIG SCALEBRIDGE_TEST_IMAGE=$image \
       SCALEBRIDGE_TEST_AUTOSCALER_TAG=${AUTOSCALER_TAG:-v1.34.5} \
-      SCALEBRIDGE_TEST_REQUIRE_TOOLS=1 "$@"
+      SCALEBRIDGE_TEST_REQUIRE_TOOLS=1 "$@" || {
+      kind export logs build/kind-logs --name "$cluster"
+      exit 1
+    }
     ;;
   *)
     echo "usage: $0 up | test PYTEST..." >&2

@@ -4,6 +4,7 @@ cloudProvider: externalgrpc
 image:
   repository: registry.k8s.io/autoscaling/cluster-autoscaler
   tag: v1.34.5
+  pullPolicy: IfNotPresent
 # Without a name here, that chart renders no Deployment. The name itself is not used.
 autoDiscovery: {clusterName: scalebridge}
 # It ignores cloudConfigPath for externalgrpc, so the flag and its files are given by hand.
@@ -17,6 +18,13 @@ extraVolumeMounts:
 - {name: tls, mountPath: /etc/autoscaler-tls, readOnly: true}
 # scalebridge's NetworkPolicy admits pods with this label.
 podLabels: {scalebridge/client: "true"}
+priorityClassName: "system-cluster-critical"
+nodeSelector:
+  kubernetes.io/os: linux
+resources:
+  requests:
+    cpu: 100m
+    memory: 300Mi
 securityContext:
   fsGroup: 65532
   runAsGroup: 65532

@@ -11,7 +11,7 @@ definitions:
   image:
     type: object
     additionalProperties: false
-    required: [repository]
+    required: [repository, pullPolicy]
     properties:
       repository: {type: string, minLength: 1}
       tag: {type: string}
@@ -28,7 +28,7 @@ definitions:
       labels: {$ref: "#/definitions/strings"}
 type: object
 additionalProperties: false
-required: [mode, config, image, autoscaler, workloadIdentity, serviceAccount, rbac, tls, networkPolicy, monitoring]
+required: [mode, logLevel, kubernetesAccess, config, image, autoscaler, workloadIdentity, serviceAccount, rbac, tls, networkPolicy, monitoring]
 properties:
   global: {$ref: "#/definitions/mapping"}
   enabled: {$ref: "#/definitions/switch"} # for a parent chart's condition
@@ -47,6 +47,7 @@ properties:
   volumeMounts: {$ref: "#/definitions/objects"}
   autoscaler:
     type: object
+    required: [image]
     additionalProperties: false
     properties:
       image: {$ref: "#/definitions/image"}
@@ -60,6 +61,7 @@ properties:
       resources: {$ref: "#/definitions/mapping"}
   workloadIdentity:
     type: object
+    required: [azure, aws, gcp]
     additionalProperties: false
     properties:
       azure:
@@ -107,10 +109,12 @@ properties:
       metricsFrom: {$ref: "#/definitions/objects"}
   monitoring:
     type: object
+    required: [podMonitor, alerts, dashboard]
     additionalProperties: false
     properties:
       podMonitor:
         type: object
+        required: [interval]
         additionalProperties: false
         properties:
           enabled: {$ref: "#/definitions/switch"}

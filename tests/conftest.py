@@ -1,4 +1,4 @@
-"""Fixtures. docs/testing.md lists the environment variables."""
+"""Fixtures. docs/contributing.md lists the environment variables."""
 
 import os
 import socket

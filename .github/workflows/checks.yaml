@@ -45,3 +45,8 @@ jobs:
       - run: make e2e-kind AUTOSCALER_TAG=${{ matrix.autoscaler }}
         env:
           SCALEBRIDGE_TEST_UPSTREAM_CHART: ${{ runner.temp }}/cluster-autoscaler
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: kind-logs-${{ matrix.autoscaler }}
+          path: build/kind-logs

@@ -31,7 +31,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Serve reads, and refuse every write.
+# scalebridge refuses every write, and the autoscaler drains no node.
 dryRun: false
 logLevel: info
 # Without it scalebridge gets no rights, labels no node, learns no template and holds by a timer.
@@ -52,6 +52,7 @@ envFrom: []
 volumes: []
 volumeMounts: []
 
+# In standalone mode these go into the values for the autoscaler's own chart.
 autoscaler:
   image:
     repository: registry.k8s.io/autoscaling/cluster-autoscaler

@@ -9,6 +9,7 @@ import yaml
 
 from tests.azure.standin.arm import Azure
 from tests.support.certificates import Pki
+from tests.support.chart import CHART
 from tests.support.service import SCALEBRIDGE, group, simulated
 
 IN_POD = {"kubernetes": {"in_cluster": True}}
@@ -87,6 +88,21 @@ def test_the_files_it_names_are_checked_unless_it_is_for_another_machine(check):
 def test_a_backends_own_faults_are_found_far_from_its_pod(check, backend, message):
     status, output = check(backend, **IN_POD)
     assert (status, message in output) == (2, True), output
+
+
+def test_an_unset_variable_is_a_fault_here_and_elsewhere_only_if_its_value_matters(check):
+    secret = simulated(group(image="${SCALEBRIDGE_UNSET}"))
+    assert check(secret, **IN_POD)[0] == 0
+    for status, output in (check(secret), check(poll_interval="${SCALEBRIDGE_UNSET}", **IN_POD)):
+        assert (status, "SCALEBRIDGE_UNSET is not set" in output) == (2, True)
+
+
+def test_the_charts_values_can_be_checked(tmp_path):
+    (tmp_path / "values.yaml").write_text("replicas: 1\nconfig:\n  backends:\n  - type: azrue\n")
+    command = [*SCALEBRIDGE, "check-config", tmp_path / "values.yaml"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert "values.yaml:4: backends[0].type: no backend 'azrue'" in result.stderr
+    assert subprocess.run([*command[:-1], CHART / "values.yaml"]).returncode == 0
 
 
 def test_the_schema_takes_a_file_as_people_type_it(schema):

@@ -2,7 +2,9 @@ import pytest
 
 from tests.coreweave.cks import Pool, install_crd
 from tests.coreweave.link import Link
+from tests.support.chart import Rendering
 from tests.support.fleet import SteppedFleet
+from tests.support.process import require
 
 
 @pytest.fixture
@@ -19,9 +21,16 @@ def make_pool(cluster):
         pool.delete()
 
 
+@pytest.fixture(scope="session")
+def chart_rules():
+    require("helm")
+    rendering = Rendering({"config": {"backends": [{"type": "coreweave"}]}})
+    return rendering.one("ClusterRole", "scalebridge:kube-system")["rules"]
+
+
 @pytest.fixture
-def link(cluster, make_pool):
-    return Link(cluster.api)
+def link(cluster, make_pool, chart_rules, tmp_path):
+    return Link(cluster.with_rules(chart_rules, tmp_path))
 
 
 @pytest.fixture

@@ -21,15 +21,19 @@ tests:
           - {labels: '{alertname="ScalebridgeSnapshotStale", backend="stuck"}', value: 1}
           - {labels: '{alertname="ScalebridgeSnapshotStale", backend="never"}', value: 1}
 
-  - name: an unreadable group
+  - name: an unreadable group, and a watch that is down
     interval: 1m
     input_series:
       - {series: 'scalebridge_unreadable_groups{backend="lasting"}', values: 1x20}
       - {series: 'scalebridge_unreadable_groups{backend="passing"}', values: 0x9 1 1 1 0x7}
+      - {series: 'scalebridge_kubernetes_watch_up{instance="down"}', values: 0x20}
+      - {series: 'scalebridge_kubernetes_watch_up{instance="up"}', values: 1x20}
     promql_expr_test:
       - eval_time: 12m
         expr: *firing
-        exp_samples: [{labels: '{alertname="ScalebridgeGroupUnreadable", backend="lasting"}', value: 1}]
+        exp_samples:
+          - {labels: '{alertname="ScalebridgeGroupUnreadable", backend="lasting"}', value: 1}
+          - {labels: '{alertname="ScalebridgeWatchDown", instance="down"}', value: 1}
 
   - name: writes that fail again, not once
     interval: 1m

@@ -41,11 +41,19 @@ def promtool(directory, *arguments):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_each_alert_fires_when_it_should_and_only_then(rendering, tmp_path):
+def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
+    rendering = Rendering({"monitoring": {"alerts": {"enabled": True}}})
     (tmp_path / "alerts.yaml").write_text(yaml.safe_dump(rendering.one("PrometheusRule")["spec"]))
     (tmp_path / UNIT_TESTS.name).write_text(UNIT_TESTS.read_text())
     promtool(tmp_path, "test", "rules", UNIT_TESTS.name)
     assert [r["alert"] for r in rules(rendering) if r["alert"] not in UNIT_TESTS.read_text()] == []
+
+
+def test_with_the_pod_monitor_the_rules_keep_to_its_job(rendering, tmp_path):
+    (tmp_path / "alerts.yaml").write_text(yaml.safe_dump(rendering.one("PrometheusRule")["spec"]))
+    promtool(tmp_path, "check", "rules", "alerts.yaml")
+    queries = " ".join(rule["expr"] for rule in rules(rendering))
+    assert queries.count('{job="kube-system/scalebridge"') == queries.count("scalebridge_")
 
 
 def test_each_panels_query_parses(rendering, tmp_path):
@@ -84,6 +92,7 @@ def test_every_series_that_is_named_is_in_a_real_scrape(rendering, cluster, depl
         grouped = re.findall(r"\w+", ",".join(re.findall(r"by \((.*?)\)", query)))
         for name, matchers in selectors:
             values = dict(re.findall(r'(\w+)="(.*?)"', matchers))
+            values.pop("job", None)  # Prometheus adds it
             keys = {*grouped, *re.findall(r"(\w+)=~", matchers)} - {"job"}
             assert any(
                 s.name == name and values.items() <= s.labels.items() and keys <= s.labels.keys()

@@ -133,6 +133,37 @@ def test_the_users_flags_win_repeat_and_drop():
     ]
 
 
+def test_a_dry_run_drains_no_node():
+    rendering = Rendering({"dryRun": True})
+    assert "--scale-down-enabled=false" in rendering.flags
+    assert "pods/eviction" not in str(rendering)
+    assert "pods/eviction" in str(Rendering())
+
+
+def test_doctor_in_the_pod_knows_the_autoscalers_flags(tmp_path):
+    values = config(simulated(group()), policies=[{"match": "*", "balance": "x"}])
+    values |= {"kubernetesAccess": False, "autoscaler": {"flags": {"balancing-label": "team"}}}
+    rendering = Rendering(values)
+    (tmp_path / "config.yaml").write_text(rendering.config)
+    env = {
+        each["name"]: each["value"] for each in rendering.pod["spec"]["initContainers"][0]["env"]
+    }
+    command = [*SCALEBRIDGE, "doctor", "--config", tmp_path / "config.yaml"]
+    report = subprocess.run(command, env=env, capture_output=True, text=True).stdout
+    assert re.findall(r"it lacks (\S+)", report) == ["--balancing-label=scalebridge/balance"]
+
+
+def test_standalone_mode_hands_the_autoscalers_settings_on():
+    tolerations, rules = [{"operator": "Exists"}], [{"verbs": ["get"], "nonResourceURLs": ["/"]}]
+    values = {"tolerations": tolerations, "imagePullSecrets": [{"name": "a"}, {"name": "b"}]}
+    values |= {"priorityClassName": "", "autoscaler": {"extraRules": rules}}
+    rendering = Rendering(values | STANDALONE, release="1st")
+    data = rendering.one("ConfigMap", "scalebridge-1st-autoscaler")["data"]
+    upstream = yaml.safe_load(data["values"])
+    assert (upstream["tolerations"], upstream["rbac"]["additionalRules"]) == (tolerations, rules)
+    assert (upstream["image"]["pullSecrets"], upstream["priorityClassName"]) == (["a", "b"], "")
+
+
 def test_workload_identity_reaches_scalebridge_and_not_the_autoscaler():
     identity = {
         "azure": {"clientId": "client"},
@@ -189,6 +220,17 @@ def test_the_network_policy_admits_the_autoscaler_and_an_empty_list_admits_nobod
     [
         ({"replica": 2}, "replica"),
         ({"mode": "deployment"}, "mode"),
+        ({"logLevel": None}, "logLevel"),
+        ({"workloadIdentity": {"azure": None}}, "azure"),
+        ({"autoscaler": {"flags": {"address": ":9000"}}}, "address is set by the chart"),
+        (config(simulated(group(), prefix="${SITE}-")), "group id"),
+        (
+            {
+                "serviceAccount": {"create": False},
+                "workloadIdentity": {"aws": {"roleArn": "arn:a"}},
+            },
+            "annotate your own",
+        ),
         (config(AZURE | {"resourcegroup": "r"}), "resourcegroup"),
         (policy(warmup={"timeout": 600}), "timeout"),
         (policy(labels={"cuda": 12.10}), "cuda"),

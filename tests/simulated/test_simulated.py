@@ -44,14 +44,14 @@ def test_an_outage_begins_and_ends(clock):
     assert backend.list_groups()
 
 
-def test_nodes_register_get_their_devices_late_and_go(cluster, serve):
+def test_nodes_register_get_their_devices_late_and_go(cluster, deploy):
     gpu = group(
         resources=SMALL | {"nvidia.com/gpu": 1},
         labels={"team": "ml"},
         taints=["a=b:NoSchedule"],
         devices_after="3s",
     )
-    client = serve(simulated(gpu), kubernetes=cluster.settings).client
+    client = deploy(simulated(gpu)).client
     client.increase("a", 1)
 
     (node,) = eventually(cluster.nodes)
@@ -65,9 +65,9 @@ def test_nodes_register_get_their_devices_late_and_go(cluster, serve):
     assert cluster.nodes() == []
 
 
-def test_a_restart_finds_nodes_booting_machines_orders_and_empty_groups(cluster, serve):
+def test_a_restart_finds_nodes_booting_machines_orders_and_empty_groups(cluster, deploy):
     groups = group(size=1, stock=2, boot="1h"), group("emptied", size=1)
-    service = serve(simulated(*groups), kubernetes=cluster.settings)
+    service = deploy(simulated(*groups))
     eventually(lambda: len(cluster.nodes()) == 2)
     service.client.increase("a", 2)
     service.client.delete("emptied", *service.client.ids("emptied"))
@@ -80,8 +80,8 @@ def test_a_restart_finds_nodes_booting_machines_orders_and_empty_groups(cluster,
     assert sorted(client.instances("a")[:2], key=str) == sorted(machines, key=str)
 
 
-def test_nodes_are_kept_ready_and_one_deleted_by_hand_is_lost(cluster, serve):
-    client = serve(simulated(group(size=2)), kubernetes=cluster.settings).client
+def test_nodes_are_kept_ready_and_one_deleted_by_hand_is_lost(cluster, deploy):
+    client = deploy(simulated(group(size=2))).client
     eventually(lambda: sum("taints" not in node["spec"] for node in cluster.nodes()) == 2)
     kept, lost = (node["metadata"]["name"] for node in cluster.nodes())
     cluster.delete(f"{NODES}/{lost}")

@@ -27,7 +27,7 @@ class Cluster:
         self.api.request("POST", "/api/v1/namespaces", body={"metadata": {"name": self.namespace}})
         self._pods = f"/api/v1/namespaces/{self.namespace}/pods"
         self._claims = f"{DRA}/namespaces/{self.namespace}/resourceclaims"
-        self._classes = set()
+        self._classes, self._litter = set(), []
 
     def nodes(self, **labels):
         """Simulated nodes, and those with the TEST_NODE annotation."""
@@ -117,6 +117,21 @@ class Cluster:
         (directory / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
         return directory / "kubeconfig"
 
+    def with_rules(self, rules, directory):
+        """A client that has only these rights."""
+        rbac, metadata = "/apis/rbac.authorization.k8s.io/v1", {"name": self.namespace}
+        account = {"kind": "ServiceAccount", "namespace": self.namespace, **metadata}
+        binding = {"roleRef": {"kind": "ClusterRole", **metadata}, "subjects": [account]}
+        for path, body in (
+            (f"/api/v1/namespaces/{self.namespace}/serviceaccounts", {}),
+            (f"{rbac}/clusterroles", {"rules": rules}),
+            (f"{rbac}/clusterrolebindings", binding),
+        ):
+            self.api.request("POST", path, body={"metadata": metadata, **body})
+            self._litter.append(f"{path}/{self.namespace}")
+        kubeconfig = self.kubeconfig_of(self.namespace, self.namespace, directory)
+        return KubernetesClient(KubernetesSettings(kubeconfig=kubeconfig))
+
     def delete_pods(self):
         self.api.request("DELETE", self._pods, body={"gracePeriodSeconds": 0})
         # With no controller manager, nothing else frees their claims.
@@ -137,6 +152,6 @@ class Cluster:
         for node in self.nodes():
             self.delete(f"{NODES}/{node['metadata']['name']}")
             self.delete(f"{DRA}/resourceslices/{node['metadata']['name']}")
-        for name in self._classes:
-            self.delete(f"{DRA}/deviceclasses/{name}")
+        for path in self._litter + [f"{DRA}/deviceclasses/{name}" for name in self._classes]:
+            self.delete(path)
         self.delete(f"/api/v1/namespaces/{self.namespace}")

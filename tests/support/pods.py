@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from tests.support.process import Process
-from tests.support.waiting import eventually, free_port
+from tests.support.waiting import free_port
 
 
 def container_of(pod_spec, name):
@@ -72,11 +72,11 @@ class RealContainer:
     """One in the Deployment's only pod, reached through kubectl."""
 
     def __init__(self, cluster, deployment, name, directory):
-        self._directory, self._forwards = directory, {}
+        self._directory, self._forwards, self._network = directory, {}, Network()
         self._kubectl = ["kubectl", f"--kubeconfig={cluster.kubeconfig}"]
         self._kubectl.append(f"--namespace={deployment['metadata']['namespace']}")
         self._name = container_of(deployment["spec"]["template"]["spec"], name)["name"]
-        self._run("rollout", "status", f"deployment/{deployment['metadata']['name']}")
+        self._run("rollout", "status", "deployment", deployment["metadata"]["name"], "--timeout=3m")
         labels = deployment["spec"]["selector"]["matchLabels"]
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         pods = json.loads(self._run("get", "pods", "--selector", selector, "--output=json"))
@@ -98,11 +98,10 @@ class RealContainer:
 
     def address(self, port):
         if port not in self._forwards:
-            command = [*self._kubectl, "port-forward", "--address=127.0.0.1", self._pod, f":{port}"]
+            ports = f"{self._network[port].rpartition(':')[2]}:{port}"
+            command = [*self._kubectl, "port-forward", "--address=127.0.0.1", self._pod, ports]
             self._forwards[port] = Process(command, self._directory / f"{port}.log").start()
-        forward = self._forwards[port]
-        listening = re.compile(r"from (127\.0\.0\.1:\d+) ->").search
-        return eventually(lambda: listening(forward.output()), 30, forward.tail)[1]
+        return self._network[port]
 
     def output(self, latest_run=False):
         return self._run("logs", self._pod, "--container", self._name)
@@ -111,6 +110,9 @@ class RealContainer:
         return f"--- {self._name}\n{self.output()[-4000:]}"
 
     def check_running(self):
+        for forward in self._forwards.values():
+            if forward.popen.poll() is not None:  # kubectl exits after one refused connection
+                forward.start()
         status = json.loads(self._run("get", "pod", self._pod, "--output=json"))["status"]
         each = [*status.get("initContainerStatuses", ()), *status["containerStatuses"]]
         assert not any(container["restartCount"] for container in each), each
@@ -119,5 +121,6 @@ class RealContainer:
     def _run(self, *arguments):
         command = [*self._kubectl, *arguments]
         result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-        assert not result.returncode, result.stderr
+        describe = [*self._kubectl, "describe", "pods"]
+        assert not result.returncode, result.stderr + subprocess.check_output(describe, text=True)
         return result.stdout

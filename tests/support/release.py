@@ -1,5 +1,6 @@
 """scalebridge as the chart installs it, in a namespace that enforces the restricted profile."""
 
+import copy
 import os
 import tempfile
 from pathlib import Path
@@ -33,7 +34,7 @@ class Release(Serving):
         if IMAGE:
             repository, _, tag = IMAGE.rpartition(":")
             self._values |= {"image": {"repository": repository, "tag": tag}, "replicas": 1}
-        self.credentials = None
+        self.credentials, self._earlier = None, ""
         if self._values["mode"] == "standalone":
             pki = Pki(f"scalebridge.{self.namespace}.svc")
             for name, leaf in (("server-tls", pki.server), ("scalebridge-client-tls", pki.client)):
@@ -71,6 +72,12 @@ class Release(Serving):
         self.address, self.admin_address = map(self._container.address, (8086, 8087))
         return self.start()
 
+    def standby(self):
+        """A second pod's scalebridge."""
+        other = copy.copy(self)
+        other._network = Network()
+        return other.run()
+
     def start(self):
         self._container.start()
         return self.wait_until_serving()
@@ -81,22 +88,23 @@ class Release(Serving):
     def start_autoscaler(self, flags, upstream_chart=None):
         """`upstream_chart` is the path of the autoscaler's own, for standalone mode."""
         pairs = (flag.removeprefix("--").partition("=") for flag in (*QUICK, *flags))
+        self._earlier += self.output() if IMAGE else ""
         self.install({name: value or True for name, _, value in pairs})
+        if IMAGE:  # new flags, so a new pod
+            self._containers.pop().close()
+            self.run()
         name = "scalebridge"
         if upstream_chart:
             name, values = "upstream", self.config_map("scalebridge-autoscaler")["values"]
             own = {"fullnameOverride": name, "replicaCount": self._values["replicas"]}
             self._helm(name, upstream_chart, yaml.safe_load(values) | own)
-        elif IMAGE:  # new flags, so a new pod
-            self._containers.pop().close()
-            self.run()
         container = self._open(name, "autoscaler", [self._program]).start()
         return DeployedAutoscaler(container, self)
 
     def close(self):
         """Return what its containers logged."""
         try:
-            return "".join(container.output() for container in self._containers)
+            return self._earlier + "".join(container.output() for container in self._containers)
         finally:
             for container in self._containers:
                 container.close()
@@ -141,5 +149,6 @@ class Release(Serving):
 class DeployedAutoscaler(Looping):
     def __init__(self, container, service):
         self.check_running, self.tail = container.check_running, container.tail
+        self.kill = container.kill
         self.service, self.metrics_address = service, container.address(8085)
         self.wait_loops(1)

@@ -17,6 +17,14 @@ groups:
           summary: "Some groups of the backend {{ $labels.backend }} cannot be read, and do not scale."
           description: "The log names them, in lines with `cannot be read`."
 
+      - alert: ScalebridgeWatchDown
+        expr: scalebridge_kubernetes_watch_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "scalebridge cannot watch {{ $labels.resource }}, so new nodes are held until they time out."
+          description: "The log has the reason, in lines with `cannot watch`."
+
       # One failure is an everyday stock-out. The autoscaler tries again after five minutes.
       - alert: ScalebridgeWritesFailing
         expr: |

@@ -48,13 +48,17 @@
 {{- with include "scalebridge.provisionMinutes" . -}}
   {{- $_ := set $flags "max-node-provision-time" (print . "m") -}}
 {{- end -}}
+{{- if .Values.dryRun -}}
+  {{- /* Or it would drain nodes that are then not removed. */ -}}
+  {{- $_ := set $flags "scale-down-enabled" false -}}
+{{- end -}}
 {{- if eq .Values.mode "sidecar" -}}
   {{- /* A standby's scalebridge must have polled since the leader's last order, or it is placed again. */ -}}
   {{- $poll := include "scalebridge.seconds" (default "30s" .Values.config.poll_interval) -}}
   {{- $_ := set $flags "leader-elect-lease-duration" (printf "%ds" (add $poll 15)) -}}
 {{- end -}}
 {{- range $name, $value := .Values.autoscaler.flags -}}
-  {{- if has $name (list "cloud-provider" "cloud-config" "namespace") -}}
+  {{- if has $name (list "address" "cloud-provider" "cloud-config" "namespace") -}}
     {{- fail (printf "autoscaler.flags.%s is set by the chart; remove it" $name) -}}
   {{- end -}}
   {{- $_ := set $flags $name $value -}}
@@ -94,6 +98,10 @@ cloudProvider: externalgrpc
 image:
   repository: {{ .Values.autoscaler.image.repository }}
   tag: {{ include "scalebridge.autoscalerTag" . }}{{ with .Values.autoscaler.image.digest }}@{{ . }}{{ end }}
+  pullPolicy: {{ .Values.autoscaler.image.pullPolicy }}
+  {{- with .Values.imagePullSecrets }}
+  pullSecrets: [{{ range . }}{{ quote .name }}, {{ end }}]
+  {{- end }}
 # Without a name here, that chart renders no Deployment. The name itself is not used.
 autoDiscovery: {clusterName: scalebridge}
 # It ignores cloudConfigPath for externalgrpc, so the flag and its files are given by hand.
@@ -107,6 +115,16 @@ extraVolumeMounts:
 - {name: tls, mountPath: /etc/autoscaler-tls, readOnly: true}
 # scalebridge's NetworkPolicy admits pods with this label.
 podLabels: {scalebridge/client: "true"}
+priorityClassName: {{ default "" .Values.priorityClassName | quote }}
+{{- range $key, $value := dict "resources" .Values.autoscaler.resources "nodeSelector" .Values.nodeSelector "tolerations" .Values.tolerations }}
+{{- if $value }}
+{{ $key }}: {{- toYaml $value | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- with .Values.autoscaler.extraRules }}
+rbac:
+  additionalRules: {{- toYaml . | nindent 4 }}
+{{- end }}
 securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
 containerSecurityContext: {{- toYaml .Values.securityContext | nindent 2 }}
 {{- with include "scalebridge.affinity" . | fromYaml | dig "nodeAffinity" nil }}

@@ -47,6 +47,7 @@
     {{- $prefix := default "" .prefix -}}
     {{- range .groups -}}
       {{- $id := print $prefix .name -}}
+      {{- if contains "${" $id }}{{ fail (printf "the chart derives rights from the group id %q, so write it out" $id) }}{{ end -}}
       {{- $slug := regexReplaceAll "[^a-z0-9]+" (lower $id) "-" | trimAll "-" | trunc 40 | trimAll "-" -}}
       {{- $_ := set $on "simulatedMaps" (append $on.simulatedMaps (printf "scalebridge-simulated-%s-%s" $slug (sha256sum $id | trunc 8))) -}}
       {{- if .dra }}{{ $_ := set $on "dra" true }}{{ $_ := set $on "simulatedDra" true }}{{ end -}}

@@ -1,5 +1,5 @@
 {{- define "scalebridge.name" -}}
-{{- $own := ternary .Release.Name (printf "%s-scalebridge" .Release.Name) (contains "scalebridge" .Release.Name) -}}
+{{- $own := ternary .Release.Name (printf "scalebridge-%s" .Release.Name) (hasPrefix "scalebridge" .Release.Name) -}}
 {{- default $own .Values.fullnameOverride | replace "." "-" | trunc 63 | trimSuffix "-" -}}
 {{- end }}
 

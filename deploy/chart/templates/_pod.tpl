@@ -30,9 +30,13 @@ livenessProbe:
 terminationMessagePolicy: FallbackToLogsOnError
 resources: {{- toYaml .Values.resources | nindent 2 }}
 securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
-{{- with .Values.env }}
-env: {{- toYaml . | nindent 2 }}
-{{- end }}
+env:
+  {{- /* For `scalebridge doctor`, which has no right to read the autoscaler's Deployment. */}}
+  - {name: SCALEBRIDGE_AUTOSCALER_VERSION, value: "1.{{ include "scalebridge.autoscalerMinor" . }}"}
+  - {name: SCALEBRIDGE_AUTOSCALER_FLAGS, value: {{ include "scalebridge.autoscalerArgs" . | fromYamlArray | join " " | quote }}}
+  {{- range .Values.env }}
+  - {{ toJson . }}
+  {{- end }}
 {{- with .Values.envFrom }}
 envFrom: {{- toYaml . | nindent 2 }}
 {{- end }}

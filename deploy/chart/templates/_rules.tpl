@@ -72,8 +72,10 @@ cluster:
   {{- end }}
   {{- /* Tainting and draining. */}}
   - {apiGroups: [""], resources: [nodes], verbs: [get, update]}
+  {{- if ne (toString (get $flags "scale-down-enabled")) "false" }}
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   {{- range .Values.autoscaler.extraRules }}
   - {{ toJson . }}

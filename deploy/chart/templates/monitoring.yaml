@@ -19,7 +19,13 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "scalebridge.metadata" (list . "" $monitoring.alerts.labels) }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+  {{- $rules := .Files.Get "files/alerts.yaml" }}
+  {{- if $monitoring.podMonitor.enabled }}
+  {{- /* The job is known, so another release's series need not hide this one's absence. */}}
+  {{- $job := printf "job=%q" (print .Release.Namespace "/" (include "scalebridge.name" .)) }}
+  {{- $rules = regexReplaceAll "(scalebridge_\\w+)" $rules (print "${1}{" $job "}") | replace "}{" ", " }}
+  {{- end }}
+  {{- trim $rules | nindent 2 }}
 {{- end }}
 {{- if $monitoring.dashboard.enabled }}
 ---

@@ -7,6 +7,9 @@
   "iam.gke.io/gcp-service-account" $identity.gcp.serviceAccount -}}
   {{- if $value }}{{ $_ := set $annotations $key $value }}{{ end -}}
 {{- end -}}
+{{- if and (not .Values.serviceAccount.create) (or $identity.aws.roleArn $identity.gcp.serviceAccount) -}}
+  {{- fail "workloadIdentity annotates a service account that the chart creates; annotate your own instead" -}}
+{{- end -}}
 {{- if .Values.serviceAccount.create -}}
 apiVersion: v1
 kind: ServiceAccount

@@ -53,9 +53,12 @@ def serve(config_path: Path | None, dry_run: bool, log_format: str, log_level: s
 @main.command("check-config")
 @click.argument("file", required=False, type=click.Path(path_type=Path, readable=False))
 @config_option
-@click.option("--file-only", is_flag=True, help="Leave out the files and credentials it names.")
+@click.option("--file-only", is_flag=True, help="Leave out its files, variables and credentials.")
 def check_config(file: Path | None, config_path: Path | None, file_only: bool) -> None:
-    """Check a configuration as `serve` would, without calling anything. Exits 2 if it is wrong."""
+    """Check a configuration, or the chart's values, without calling anything.
+
+    Exits 2 if it is wrong.
+    """
     from scalebridge.cli.checking import check
 
     path = file or config_path
@@ -113,8 +116,18 @@ def template(group: str, config_path: Path | None, admin_address: str | None, ou
 @main.command()
 @config_option
 @output_option("table", "json")
-@click.option("--autoscaler-version", metavar="1.N", help="The autoscaler's release.")
-@click.argument("autoscaler_flags", nargs=-1, metavar="[-- AUTOSCALER_FLAGS]")
+@click.option(
+    "--autoscaler-version",
+    metavar="1.N",
+    envvar="SCALEBRIDGE_AUTOSCALER_VERSION",
+    help="The autoscaler's release.",
+)
+@click.argument(
+    "autoscaler_flags",
+    nargs=-1,
+    envvar="SCALEBRIDGE_AUTOSCALER_FLAGS",
+    metavar="[-- AUTOSCALER_FLAGS]",
+)
 def doctor(
     config_path: Path | None,
     output: str,

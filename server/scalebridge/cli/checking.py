@@ -9,12 +9,12 @@ from scalebridge.cli.logs import configure_logging, printable
 from scalebridge.cli.wiring import assemble
 from scalebridge.rpc.tls import Certificates
 
-_LEFT_OUT = "the files and credentials that it names were not checked"
+_LEFT_OUT = "files, variables, credentials and the keys that they can supply were not checked"
 
 
 def check(path: Path, *, file_only: bool) -> str:
     """Return the verdict on a good file, or raise `ConfigError`."""
-    file = ConfigFile(path)
+    file = ConfigFile(path, for_checking=True)
     configure_logging("text", "warning", file.secrets)
     # `serve` goes on without such a backend, but nobody would call that a good configuration.
     for index, backend in enumerate(file.backends):
@@ -24,8 +24,10 @@ def check(path: Path, *, file_only: bool) -> str:
     verdict, kubernetes = f"{printable(str(path))} is valid", file.config.kubernetes
     if file_only:
         return f"{verdict}; {_LEFT_OUT}."
-    if kubernetes and kubernetes.in_cluster and "KUBERNETES_SERVICE_HOST" not in os.environ:
+    outside = kubernetes and kubernetes.in_cluster and "KUBERNETES_SERVICE_HOST" not in os.environ
+    if outside or file.is_chart_values:
         return f"{verdict}. It is for a pod, so {_LEFT_OUT}."
+    file.document.require_variables()
     if file.config.tls:
         with file.blame("tls"):
             Certificates(file.config.tls)

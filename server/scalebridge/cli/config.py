@@ -114,9 +114,20 @@ class BackendConfig:
 class ConfigFile:
     """A checked configuration. Raises `ConfigError` for a wrong one."""
 
-    def __init__(self, path: Path | None, secrets: Secrets | None = None) -> None:
+    def __init__(
+        self, path: Path | None, secrets: Secrets | None = None, *, for_checking: bool = False
+    ) -> None:
+        """`for_checking` lets it be the chart's values, and its variables be set elsewhere."""
         self.secrets = secrets or Secrets()
         self.document = Document.open(path) if path else Document("built-in configuration", DEMO)
+        data = self.document.data
+        self.is_chart_values = (
+            for_checking and isinstance(data, dict) and "config" in data and "backends" not in data
+        )
+        if self.is_chart_values:
+            self.document.descend("config")
+        if not for_checking:
+            self.document.require_variables()
         self._directory = path.absolute().parent if path else Path()
         self.config = self._validate(Config, self.document.data, ())
         self._check_exposure()

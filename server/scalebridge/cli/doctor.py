@@ -55,7 +55,12 @@ def run(
             print_table(["LEVEL", "OF", "FINDING", "REMEDY"], rows)
         else:
             click.echo("Nothing to report.")
-        click.echo("\nThe autoscaler needs:\n" + "\n".join(f"  {flag}" for flag in flags))
+        unchecked = " (its own flags are unknown, and were not checked)" * (
+            autoscaler.arguments is None
+        )
+        click.echo(
+            f"\nThe autoscaler needs{unchecked}:\n" + "\n".join(f"  {flag}" for flag in flags)
+        )
     return int(any(finding.severity == "error" for finding in findings))
 
 

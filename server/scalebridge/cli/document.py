@@ -34,6 +34,7 @@ class Document:
         self.name = name
         self._lines: dict[KeyPath, int] = {}
         self._variables: dict[str, str] = {}
+        self._unset: dict[KeyPath, str] = {}
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = self._text = 0
         try:
@@ -61,6 +62,8 @@ class Document:
 
     def describe(self, path: KeyPath, message: str) -> str:
         """Say where a problem is, without giving away what came from the environment."""
+        if path in self._unset:
+            message = f"the environment variable {self._unset[path]} is not set; export it"
         for name, value in self._variables.items():
             message = message.replace(repr(value), f"the value of ${{{name}}}")
             if len(value) > 3:
@@ -73,6 +76,17 @@ class Document:
 
     def error(self, path: KeyPath, message: str) -> ConfigError:
         return ConfigError(self.describe(path, message))
+
+    def require_variables(self) -> None:
+        """Until this is called, an unset variable is a fault only where its value matters."""
+        if self._unset:
+            raise ConfigError("\n".join(self.describe(path, "") for path in list(self._unset)[:20]))
+
+    def descend(self, key: str) -> None:
+        """From now on, the mapping under this key is the whole document."""
+        self.data = self.data[key]
+        self._lines = {p[1:]: line for p, line in self._lines.items() if p[:1] == (key,)}
+        self._unset = {p[1:]: name for p, name in self._unset.items() if p[:1] == (key,)}
 
     def _read(self, events: Iterator[yaml.Event]) -> Any:
         documents = []
@@ -141,7 +155,8 @@ class Document:
             if not (name := match[1]):
                 raise self.error(path, "write a variable as ${NAME}, or a literal ${ as $${")
             if name not in os.environ:
-                raise self.error(path, f"the environment variable {name} is not set; export it")
+                self._unset.setdefault(path, name)
+                return "unset"
             self._variables[name] = os.environ[name]
             self._spend(path, 0, len(os.environ[name]))
             return os.environ[name]
