@@ -22,7 +22,7 @@ def rig(directory, cluster=None):
         running.join(cluster, pool, {"cpu": 4, "memory": "16Gi"}, {"cloud": "azure"})
     try:
         yield SimpleNamespace(
-            settings={"type": "azure", **azure.settings()}, env={}, group=pool.name
+            settings={"type": "azure", **azure.settings()}, env={}, group=pool.name, cloud=azure
         )
     finally:
         running.stop()

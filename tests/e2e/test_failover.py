@@ -1,10 +1,19 @@
+import math
+import time
 from datetime import UTC, datetime
 
 import pytest
 
 from tests.azure.rig import rig
+from tests.azure.standin.arm import SETS
 from tests.support.autoscaler import minor_version
 from tests.support.release import IMAGE
+
+
+def slowly(request, handle):
+    """So that a poll which only the new leader's first call starts would come too late."""
+    time.sleep(4)
+    return handle(request)
 
 
 @pytest.mark.skipif(bool(IMAGE), reason="a pod cannot reach the stand-in")
@@ -21,6 +30,7 @@ def test_a_standby_takes_over_in_mid_scale_up(
         ca.wait_for(lambda: leader.ordered(azure.group))
         ca.kill()
         leader.kill()
+        azure.cloud.fail("GET", SETS, slowly, times=math.inf)
 
         # Both processes have one host name, so the second would take the lease for its own.
         lease = {"holderIdentity": "gone", "renewTime": f"{datetime.now(UTC):%FT%T.%fZ}"}
