@@ -39,7 +39,7 @@ from scalebridge.backend.settings import (
     Taints,
 )
 from scalebridge.backend.tags import NamedGroup, TemplateTags, read_template_tags
-from scalebridge.backend.transport import follow_pages, never_sent, parse_retry_after
+from scalebridge.backend.transport import follow_pages, never_sent, parse_retry_after, read_json
 from scalebridge.backend.units import format_quantity, parse_duration, parse_quantity
 
 __all__ = [
@@ -85,5 +85,6 @@ __all__ = [
     "parse_duration",
     "parse_quantity",
     "parse_retry_after",
+    "read_json",
     "read_template_tags",
 ]

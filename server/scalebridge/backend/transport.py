@@ -1,9 +1,10 @@
 """What every backend needs when it talks to a cloud over HTTP."""
 
+import json
 import time
 from collections.abc import Callable, Iterator
 from email.utils import parsedate_to_datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from scalebridge.backend.context import Clock
 from scalebridge.backend.errors import Unavailable
@@ -43,6 +44,15 @@ def follow_pages(
         token = following
         time.sleep(_PAGE_PAUSE)  # parsing holds the GIL, which the autoscaler's calls need too
     raise Unavailable(f"{what}: the pages never end", code="EndlessPages")
+
+
+def read_json(content: bytes) -> Any:
+    """Parse a large reply without holding up the autoscaler's calls. Raises `ValueError`."""
+    try:
+        # A hook written in Python gives up the GIL now and then; the C parser alone never does.
+        return json.loads(content, object_hook=lambda fields: fields)
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
 
 
 def parse_retry_after(header: str | None, clock: Clock) -> float | None:

@@ -23,6 +23,7 @@ from scalebridge.cli.admin import AdminServer, Reply
 from scalebridge.cli.config import ConfigFile
 from scalebridge.cli.inspecting import REPORTS
 from scalebridge.cli.logs import configure_logging
+from scalebridge.cli.runtime import favour_calls
 from scalebridge.cli.wiring import assemble
 from scalebridge.fleet.refusal import Refusal
 from scalebridge.fleet.secrets import Secrets
@@ -85,6 +86,7 @@ class Service:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
         self._fleet.on_ready = lambda: self.rpc.set_serving(True)
+        favour_calls()
         self.rpc.start()
         self.admin.start()
         log.info(

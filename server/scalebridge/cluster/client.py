@@ -15,6 +15,7 @@ from scalebridge.backend import (
     Unavailable,
     follow_pages,
     parse_retry_after,
+    read_json,
 )
 from scalebridge.cluster.settings import KubernetesSettings
 
@@ -60,7 +61,7 @@ class KubernetesClient:
         headers = {"Content-Type": content_type}
         try:
             response = self._http.request(method, path, json=body, params=params, headers=headers)
-            if response.is_success and isinstance(reply := response.json(), dict):
+            if response.is_success and isinstance(reply := read_json(response.content), dict):
                 return reply
         except Exception as error:  # a credential plugin can raise anything
             raise KubernetesError(f"{method} {path}: {type(error).__name__}: {error}") from None

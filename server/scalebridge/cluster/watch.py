@@ -104,7 +104,8 @@ class Watch(Generic[T]):
                 before, self._copy = self._items.pop(_key(raw), None), None
                 if item is not None:
                     self._items[_key(raw)] = item
-            self._on_change([each for each in (before, item) if each is not None])
+            if before != item:
+                self._on_change([each for each in (before, item) if each is not None])
             if self._stopped.is_set():
                 break
         return version

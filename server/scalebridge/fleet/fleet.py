@@ -76,6 +76,9 @@ class Fleet:
         self.called_at = -math.inf
         """When an autoscaler was last at work here, on the monotonic clock."""
 
+        self.chosen_gpu_label = ""
+        """Empty until it is ready."""
+
         self.ready = threading.Event()
         self.on_ready: Callable[[], None] = lambda: None
         self.fatal = ""
@@ -83,7 +86,6 @@ class Fleet:
 
         self._clock = clock
         self._started_at = clock.monotonic()
-        self._gpu_label = ""
         self._advised: list[Profile] = []
         self._review_lock = threading.Lock()
         self._warned = Once()
@@ -167,11 +169,11 @@ class Fleet:
             state.roster.node_ids[key] = node.provider_id
         if state.view.profile.warms_up:
             self.require_ready()  # the hold depends on the GPU label, which is settled only then
-        return None if self.holds.keeps(state, key, node, self._gpu_label) else state.view
+        return None if self.holds.keeps(state, key, node, self.chosen_gpu_label) else state.view
 
     def gpu_label(self) -> str:
         self.require_ready()
-        return self._gpu_label
+        return self.chosen_gpu_label
 
     def gpu_types(self) -> set[str]:
         key = self.gpu_label()
@@ -182,7 +184,7 @@ class Fleet:
         return {value for value in values if value}
 
     def template(self, group_id: str) -> Template:
-        return make_template(group_id, self.group(group_id).profile, self._gpu_label)
+        return make_template(group_id, self.group(group_id).profile, self.chosen_gpu_label)
 
     def hourly_node_price(self, node: NodeRef) -> float:
         state = self.directory.resolve(node)
@@ -256,7 +258,7 @@ class Fleet:
 
     def _open(self) -> None:
         states = self.directory.groups.values()
-        self._gpu_label = self.settings.gpu_label or choose_gpu_label(
+        self.chosen_gpu_label = self.settings.gpu_label or choose_gpu_label(
             [poller.gateway.backend.gpu_label for poller in self.pollers.values()],
             [state.view.profile for state in states],
         )
@@ -264,7 +266,7 @@ class Fleet:
             self.learner.apply()
         self.on_ready()
         self.ready.set()
-        log.info("ready", groups=len(states), gpu_label=self._gpu_label)
+        log.info("ready", groups=len(states), gpu_label=self.chosen_gpu_label)
         for name in self.waiting_for():
             log.error("serving without a backend that has not answered", backend=name)
         for policy in self.settings.policies:
@@ -276,7 +278,7 @@ class Fleet:
         profiles = [view.profile for view in views]
         if profiles != self._advised:
             self._advised = profiles
-            for finding in check_policies(views, self._gpu_label, self.cluster is not None):
+            for finding in check_policies(views, self.chosen_gpu_label, self.cluster is not None):
                 if self._warned.is_new(text := str(finding)):
                     log.warning(text)
 

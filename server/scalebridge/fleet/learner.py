@@ -45,17 +45,20 @@ class Learner:
         self._problems: dict[str, ValueError] = {}
         self._short_nodes: dict[str, set[str]] = {}
         self._loaded = False
+        self._decoded: dict[str, Lesson] = {}
+        self._applied: object = None
 
     def load(self) -> None:
         """What is stored wins, so a standby replica stays current and an operator can delete it."""
-        lessons, problems = {}, {}
+        lessons, problems, decoded = {}, {}, {}
         for key, text in self._cluster.load_lessons().items():
             try:
-                lessons[key] = Lesson.decode(text)
+                lessons[key] = decoded[text] = self._decoded.get(text) or Lesson.decode(text)
             except ValueError as error:
                 problems[key] = error
                 if key not in self._problems:
                     log.warning("a learned template is not used", key=key, reason=str(error))
+        self._decoded = decoded
         unsaved = {key: self._lessons[key] for key in self._unsaved if self._loaded}
         self._unsaved = {key: self._unsaved[key] for key in unsaved}
         self._lessons, self._problems, self._loaded = lessons | unsaved, problems, True
@@ -98,8 +101,13 @@ class Learner:
             self._unsaved[key] = state.id
 
     def apply(self) -> None:
+        states = self._directory.groups.values()
+        inputs = self._lessons, [(state, state.view.profile) for state in states]
+        if inputs == self._applied:
+            return
+        self._applied = inputs
         own: dict[GroupState, Lesson | None] = {}
-        for state in self._directory.groups.values():
+        for state in states:
             lesson, profile = self._lessons.get(storage_key(state.id)), state.view.profile
             own[state] = (
                 lesson if lesson and lesson.fits(profile.described, profile.policy) else None

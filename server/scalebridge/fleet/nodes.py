@@ -13,7 +13,9 @@ from scalebridge.fleet.pods import Claim, Pod
 class Node:
     name: str
     uid: str
-    version: str
+    version: str = field(compare=False)
+    """Not compared, as every heartbeat changes it."""
+
     provider_id: str
     created_at: float
     ready: bool

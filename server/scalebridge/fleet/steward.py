@@ -25,6 +25,8 @@ _TICK = 0.2
 _LOAD_AT_START = 3.0
 # Changed nodes are marked at once. The sweep catches changes on the cloud's side.
 _SWEEP, _RELOAD, _RETRY = 5.0, 30.0, 2.0
+# A group in which nothing seems to have changed is looked at this often, as time alone matters.
+_REVIEW = 60.0
 # A driver's slices get this long to reach the autoscaler before the release does.
 _SLICE_HEAD_START = 1.0
 
@@ -40,6 +42,7 @@ class Steward:
         self._due: dict[str, float] = {}
         self._failing: dict[str, float] = {}
         self._revisit: set[str] = set()
+        self._reviews: dict[GroupState, tuple[object, float]] = {}
         self._announced: set[str] = set()
         self._complete_at: dict[str, float] = {}
         self._attended_since = math.inf
@@ -67,11 +70,15 @@ class Steward:
             self._attended_since = math.inf
             self._cluster.take_changed_nodes()
             self._due.pop("sweep", None)
+            self._reviews.clear()
             return
         self._attended_since = min(self._attended_since, now)
         if nodes is None:
             return
-        self._revisit |= self._cluster.take_changed_nodes()
+        for name in self._cluster.take_changed_nodes():
+            self._revisit.add(name)
+            if name in nodes and (found := self._fleet.directory.find_machine(nodes[name].ref())):
+                self._reviews.pop(found[0], None)
         self._every(_SWEEP, "sweep", self._sweep)
         self._every(0, "mark nodes", self._mark_nodes)
         self._every(0, "save templates", self._learner.save)
@@ -106,13 +113,26 @@ class Steward:
                 log.warning(f"cannot {task}", reason=str(error))
 
     def _sweep(self) -> None:
-        nodes = self._cluster.nodes() or {}
-        self._revisit |= nodes.keys()
+        now, states = self._clock.monotonic(), self._fleet.directory.groups.values()
+        self._reviews = {
+            state: review
+            for state in states
+            if (review := self._reviews.get(state))
+            and review[0] == _outline(state)
+            and now < review[1]
+        }
+        if len(self._reviews) == len(states) or (nodes := self._cluster.nodes()) is None:
+            return
         uids = {node.uid for node in nodes.values()}
         self._announced &= uids
         self._complete_at = {uid: at for uid, at in self._complete_at.items() if uid in uids}
+        # Taken first, so that a change in the meantime brings another review.
+        due = {state: _outline(state) for state in states if state not in self._reviews}
         for state, members in group_nodes(self._fleet, nodes).items():
-            self._learner.study(state, members, self._fleet.gpu_label())
+            if state in due:
+                self._reviews[state] = due[state], now + _REVIEW
+                self._revisit.update(node.name for node in members.values())
+                self._learner.study(state, members, self._fleet.gpu_label())
         self._learner.apply()
 
     def _mark_nodes(self) -> None:
@@ -164,6 +184,11 @@ class Steward:
         write(notice.reason, group=state.id, node=node.name, detail=notice.message)
         with self._tolerate("record events"):
             self._cluster.announce(node, notice.reason, notice.message, warning=notice.warning)
+
+
+def _outline(state: GroupState) -> object:
+    """What the cloud's side contributes to the marks and lessons of a group's nodes."""
+    return state.view.profile, state.view.machines.keys()
 
 
 def group_nodes(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[GroupState, dict[str, Node]]:

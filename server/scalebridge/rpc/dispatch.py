@@ -34,15 +34,16 @@ def cloud_provider_handler(fleet: Fleet) -> grpc.GenericRpcHandler:
     def adapt(method: MethodDescriptor) -> Callable[[bytes, Call], bytes]:
         # Decoded here, as gRPC would report bytes that do not decode as our own internal error.
         decode = GetMessageClass(method.input_type).FromString
-        answer: Callable[[Message, Call], Message] = getattr(servicer, method.name)
+        answer: Callable[[Message, Call], Message | bytes] = getattr(servicer, method.name)
         succeeded, duration = calls.labels(method.name, "OK"), durations.labels(method.name)
 
         def handle(payload: bytes, call: Call) -> bytes:
             began = time.perf_counter()
             try:
-                reply = answer(decode(payload), call).SerializeToString()
+                reply = answer(decode(payload), call)
+                encoded = reply if isinstance(reply, bytes) else reply.SerializeToString()
                 succeeded.inc()
-                return reply
+                return encoded
             except Refusal as refusal:
                 code, details = grpc.StatusCode[refusal.code.name], str(refusal)
             except DecodeError:

@@ -1,4 +1,7 @@
-"""The fifteen calls. Each is named as on the wire, and raises `Refusal` to fail."""
+"""The fifteen calls. Each is named as on the wire, and raises `Refusal` to fail.
+
+The most frequent return their reply already encoded.
+"""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -7,12 +10,10 @@ from typing import Any
 import grpc
 import structlog
 
-from scalebridge.backend import Options
 from scalebridge.fleet.admission import Admitted
 from scalebridge.fleet.fleet import Fleet
 from scalebridge.fleet.refusal import Refusal
-from scalebridge.fleet.state import GroupState
-from scalebridge.rpc import wire
+from scalebridge.rpc import replies, wire
 from scalebridge.rpc.generated import externalgrpc_pb2 as pb
 
 log = structlog.get_logger()
@@ -24,7 +25,6 @@ WORKERS = 128
 _WAITING_WRITES = WORKERS - 16
 _LONGEST_WAIT = 60.0
 _LOGGED_NODES = 200
-_NO_OVERRIDES = Options()
 
 
 class Servicer:
@@ -41,15 +41,14 @@ class Servicer:
         return pb.CleanupResponse()
 
     def NodeGroups(self, request: pb.NodeGroupsRequest, call: Call) -> pb.NodeGroupsResponse:
-        return pb.NodeGroupsResponse(nodeGroups=map(wire.write_group, self._fleet.groups()))
+        groups = [wire.write_group(v.id, v.backend, v.profile) for v in self._fleet.groups()]
+        return pb.NodeGroupsResponse(nodeGroups=groups)
 
-    def NodeGroupForNode(
-        self, request: pb.NodeGroupForNodeRequest, call: Call
-    ) -> pb.NodeGroupForNodeResponse:
+    def NodeGroupForNode(self, request: pb.NodeGroupForNodeRequest, call: Call) -> bytes:
         if not request.HasField("node"):
             raise wire.malformed("the request has no node")
         view = self._fleet.group_for_node(wire.read_node(request.node))
-        return pb.NodeGroupForNodeResponse(nodeGroup=wire.write_group(view) if view else None)
+        return replies.group_for_node(view.id, view.backend, view.profile) if view else b""
 
     def GPULabel(self, request: pb.GPULabelRequest, call: Call) -> pb.GPULabelResponse:
         return pb.GPULabelResponse(label=self._fleet.gpu_label())
@@ -74,19 +73,20 @@ class Servicer:
 
     def NodeGroupTemplateNodeInfo(
         self, request: pb.NodeGroupTemplateNodeInfoRequest, call: Call
-    ) -> pb.NodeGroupTemplateNodeInfoResponse:
-        return wire.write_template(self._fleet.template(request.id))
+    ) -> bytes:
+        view = self._fleet.group(request.id)
+        return replies.template(view.id, view.profile, self._fleet.chosen_gpu_label)
 
     def NodeGroupGetOptions(
         self, request: pb.NodeGroupAutoscalingOptionsRequest, call: Call
-    ) -> pb.NodeGroupAutoscalingOptionsResponse:
+    ) -> bytes:
         state = self._fleet.state(request.id)
-        options = _options(state, request)
-        if (seconds := wire.read_provision_time(options or request.defaults)) > 0:
-            state.provision_time = seconds
-            if (profile := state.view.profile).warms_up and profile.warmup_timeout >= seconds:
-                state.warn_once("its warm-up is cut short; raise --max-node-provision-time")
-        return pb.NodeGroupAutoscalingOptionsResponse(nodeGroupAutoscalingOptions=options)
+        reply, provision_time, warnings = replies.options(request, state.view.profile)
+        if provision_time > 0:
+            state.provision_time = provision_time
+        for warning in warnings:
+            state.warn_once(warning)
+        return reply
 
     def PricingNodePrice(
         self, request: pb.PricingNodePriceRequest, call: Call
@@ -154,23 +154,6 @@ class Servicer:
             if may_wait:
                 self._waiting.release()
         log.info("write", caller=caller, **what, outcome="accepted" if finished else "pending")
-
-
-def _options(
-    state: GroupState, request: pb.NodeGroupAutoscalingOptionsRequest
-) -> pb.NodeGroupAutoscalingOptions | None:
-    profile = state.view.profile
-    if profile.options == _NO_OVERRIDES:
-        return None
-    if not request.HasField("defaults"):
-        raise wire.malformed("the request has no defaults to lay the group's options over")
-    if (hazard := wire.options_hazard(request.defaults)) and not profile.policy.force_options:
-        state.warn_once(
-            f"its options are not applied: {hazard}; set the autoscaler's own flags "
-            "instead, or accept that with `force_options: true`"
-        )
-        return None
-    return wire.write_options(profile.options, request.defaults)
 
 
 def _patience(call: Call) -> float:

@@ -7,9 +7,10 @@ from google.protobuf.message import DecodeError
 
 from scalebridge.backend import InstanceState, NodeRef, Options, format_quantity, parse_quantity
 from scalebridge.fleet.prices import Amounts, PodRequests
+from scalebridge.fleet.profile import Profile
 from scalebridge.fleet.refusal import Code, Refusal
 from scalebridge.fleet.template import Template
-from scalebridge.fleet.view import Entry, GroupView
+from scalebridge.fleet.view import Entry
 from scalebridge.rpc.generated import externalgrpc_pb2 as pb
 from scalebridge.rpc.generated import kube_pb2 as kube
 
@@ -48,11 +49,10 @@ def read_node(node: pb.ExternalGrpcNode) -> NodeRef:
     )
 
 
-def write_group(view: GroupView) -> pb.NodeGroup:
-    profile = view.profile
-    debug = f"{view.id} ({view.backend}, {profile.min_size} to {profile.max_size})"
+def write_group(group_id: str, backend: str, profile: Profile) -> pb.NodeGroup:
+    debug = f"{group_id} ({backend}, {profile.min_size} to {profile.max_size})"
     return pb.NodeGroup(
-        id=view.id,
+        id=group_id,
         minSize=profile.min_size,
         maxSize=profile.max_size,
         debug=f"{debug}: {profile.problem}" if profile.problem else debug,

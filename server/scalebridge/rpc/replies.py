@@ -1,0 +1,60 @@
+"""Encoded answers to the calls that come for every node in every loop.
+
+Each depends only on its arguments. A group's profile is replaced when anything in it changes, so
+an entry is never out of date.
+"""
+
+from functools import lru_cache
+
+from scalebridge.backend import Options
+from scalebridge.fleet.profile import Profile
+from scalebridge.fleet.template import make_template
+from scalebridge.rpc import wire
+from scalebridge.rpc.generated import externalgrpc_pb2 as pb
+
+_KEPT = 2048
+# A real request is an id and ten numbers. A caller must not get to park megabytes here.
+_LARGEST_KEPT = 1024
+_NO_OVERRIDES = Options()
+
+
+@lru_cache(_KEPT)
+def group_for_node(group_id: str, backend: str, profile: Profile) -> bytes:
+    group = wire.write_group(group_id, backend, profile)
+    return pb.NodeGroupForNodeResponse(nodeGroup=group).SerializeToString()
+
+
+@lru_cache(_KEPT)
+def template(group_id: str, profile: Profile, gpu_label: str) -> bytes:
+    return wire.write_template(make_template(group_id, profile, gpu_label)).SerializeToString()
+
+
+def options(
+    request: pb.NodeGroupAutoscalingOptionsRequest, profile: Profile
+) -> tuple[bytes, float, tuple[str, ...]]:
+    """The reply, the provision time that then holds (0 if unknown), and what to warn of."""
+    encoded = request.SerializeToString()
+    return (_kept_options if len(encoded) <= _LARGEST_KEPT else _options)(encoded, profile)
+
+
+def _options(encoded: bytes, profile: Profile) -> tuple[bytes, float, tuple[str, ...]]:
+    request = pb.NodeGroupAutoscalingOptionsRequest.FromString(encoded)
+    sent, warnings = None, []
+    if profile.options != _NO_OVERRIDES:
+        if not request.HasField("defaults"):
+            raise wire.malformed("the request has no defaults to lay the group's options over")
+        if (hazard := wire.options_hazard(request.defaults)) and not profile.policy.force_options:
+            warnings.append(
+                f"its options are not applied: {hazard}; set the autoscaler's own flags "
+                "instead, or accept that with `force_options: true`"
+            )
+        else:
+            sent = wire.write_options(profile.options, request.defaults)
+    seconds = wire.read_provision_time(sent or request.defaults)
+    if profile.warms_up and 0 < seconds <= profile.warmup_timeout:
+        warnings.append("its warm-up is cut short; raise --max-node-provision-time")
+    reply = pb.NodeGroupAutoscalingOptionsResponse(nodeGroupAutoscalingOptions=sent)
+    return reply.SerializeToString(), seconds, tuple(warnings)
+
+
+_kept_options = lru_cache(_KEPT)(_options)
