@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/bin:$(PATH)
 
-.PHONY: run test test-example e2e-kind kind lint format proto reference lock tools
+.PHONY: run test test-example bench e2e-kind kind lint format proto reference lock tools
 
 # Serve the simulated cloud, or pass ARGS="--config FILE".
 run: $(VENV)/.installed
@@ -20,6 +20,10 @@ test-example:
 	$(PYTHON) -m venv "$$clean"; \
 	"$$clean/bin/python" -m pip install --quiet '.[test]' ./examples/filecloud; \
 	"$$clean/bin/pytest" -q -p no:cacheprovider examples/filecloud
+
+# Linux only. ARGS="loop stalls" picks parts, and ARGS=--help lists them.
+bench: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.bench $(ARGS)
 
 # Both need Docker, kind and kubectl. AUTOSCALER_TAG=v1.36.1 picks the autoscaler's release.
 kind:

@@ -12,6 +12,8 @@ from scalebridge_azure.tracker import Standing, Tracker
 
 _AT_ONCE = 8
 _STAGGER = 0.1
+# Replies that come together are parsed together, and the autoscaler's calls queue behind them all.
+_HEAD_START = 0.05
 _LONGEST_PAUSE = 15.0
 # A poll stops waiting once no list has come for this long. It waits longer for a set that was
 # never read, because the autoscaler forgets the scale-ups of a group that it is not told of.
@@ -67,12 +69,15 @@ class Relister:
             jobs.append((watch, scale_set, False))
 
         started: list[Watch] = []
+
+        def reading() -> int:
+            return sum(watch.reading for watch in started)
+
         with self._progress:
             for watch, scale_set, needed in jobs:
                 # Not a pool: sets that hang would use up its threads.
-                self._progress.wait_for(
-                    lambda: sum(other.reading for other in started) < _AT_ONCE, _STAGGER
-                )
+                self._progress.wait_for(lambda: reading() == 0, _HEAD_START)
+                self._progress.wait_for(lambda: reading() < _AT_ONCE, _STAGGER - _HEAD_START)
                 watch.reading, watch.awaited, watch.tried_at = True, True, now
                 started.append(watch)
                 threading.Thread(

@@ -75,7 +75,11 @@ class Watch(Generic[T]):
                 path, version, items = self.list_once()
                 with self._lock:
                     before, self._items, self._copy, self.current = self._items, items, None, True
-                self._on_change([*before.values(), *items.values()])
+                self._on_change(
+                    [each for key, each in before.items() if each != items.get(key)]
+                    + [each for key, each in items.items() if each != before.get(key)]
+                )
+                del before, items  # or they would be kept for as long as the watch lasts
                 if failures:
                     log.info("watching again", resource=self.resource)
                 while not self._stopped.is_set():

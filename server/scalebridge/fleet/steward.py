@@ -74,6 +74,7 @@ class Steward:
             return
         self._attended_since = min(self._attended_since, now)
         if nodes is None:
+            self._reviews.clear()  # holds may run out meanwhile
             return
         for name in self._cluster.take_changed_nodes():
             self._revisit.add(name)
