@@ -4,8 +4,10 @@ docs/coreweave.md specifies the format. Pools outlive releases, so version 1 mus
 add only optional fields, and never change the meaning of one.
 """
 
-import json
 from typing import Literal
+
+from pydantic import FiniteFloat
+from pydantic_core import from_json
 
 from scalebridge.backend import Rejected
 from scalebridge_coreweave.objects import Amount, Model, Pool
@@ -16,7 +18,7 @@ ANNOTATION = "scalebridge/record"
 class Order(Model):
     """The latest rise of the target."""
 
-    at: float
+    at: FiniteFloat
     target: Amount
     generation: int
 
@@ -51,8 +53,9 @@ def read_record(pool: Pool) -> Record:
     what = f"annotation {ANNOTATION} of pool {pool.name}"
     remedy = "remove it while no node of the pool is being deleted"
     try:
-        return Record.read(json.loads(text), what)
-    except ValueError:
+        # Unlike `json`, it limits nesting, and refuses text that could not be written back.
+        return Record.read(from_json(text, allow_inf_nan=False), what)
+    except (ValueError, TypeError):
         raise Rejected(f"{what} is not JSON; {remedy}") from None
     except Rejected as error:
         raise Rejected(f"{error}; if no later release wrote it, {remedy}") from None

@@ -1,5 +1,6 @@
 """The `type: coreweave` entry of `backends:`."""
 
+from collections import Counter
 from typing import Annotated
 
 from pydantic import AfterValidator, PlainValidator
@@ -17,8 +18,8 @@ def _named(value: object) -> NamedGroup:
 
 
 def _distinct(pools: tuple[NamedGroup, ...]) -> tuple[NamedGroup, ...]:
-    names = [pool.name for pool in pools]
-    if twice := next((name for name in names if names.count(name) > 1), None):
+    names = Counter(pool.name for pool in pools)
+    if twice := next((name for name in names if names[name] > 1), None):
         raise ValueError(f"pool {twice!r} is named twice; keep one")
     return pools
 

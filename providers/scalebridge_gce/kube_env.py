@@ -108,7 +108,8 @@ def _variables(text: str, problems: list[str]) -> dict[str, str]:
     try:
         # This loader builds only text, lists and mappings.
         document = yaml.load(text, yaml.BaseLoader) or {}
-    except (yaml.YAMLError, RecursionError) as error:
+    # PyYAML lets the last two through for an escape beyond Unicode.
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""
         raise Rejected(f"its kube-env is not valid YAML{where}", code="BadKubeEnv") from None

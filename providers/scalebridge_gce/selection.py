@@ -72,7 +72,7 @@ class Selection:
             raise ValueError(f"{text!r} needs a max that is at least 1, and at least its min")
         try:
             pattern = re.compile(f"^{values['namePrefix']}.+")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(
                 f"the namePrefix of {text!r} is no regular expression: {error}"
             ) from None

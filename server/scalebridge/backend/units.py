@@ -1,13 +1,16 @@
 """Kubernetes quantities and Go durations."""
 
 import re
-from decimal import ROUND_CEILING, Decimal
+from decimal import ROUND_CEILING, Context, Decimal
 
 _BINARY = {f"{letter}i": Decimal(1024**power) for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {letter: Decimal(1000) ** power for power, letter in enumerate("num kMGTPE", -3)}
 _NUMBER = r"(?:[0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24})"
 _QUANTITY = re.compile(rf"(\+?{_NUMBER}(?:[eE][+-]?[0-9]{{1,2}}$)?)([KMGTPE]i|[numkMGTPE])?")
 _MILLI = Decimal("0.001")
+_LARGEST = 2**63 - _MILLI
+# The default of 28 digits would round before we do, and maybe down.
+_EXACT = Context(prec=80)
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _SPAN = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
@@ -20,8 +23,8 @@ def parse_quantity(value: str | int | float | Decimal) -> Decimal:
     if not match:
         raise ValueError(f"{value!r} is not a quantity; write it like 8, 500m, 32Gi or 1.5Gi")
     number, suffix = match.groups(" ")
-    amount = Decimal(number) * (_BINARY.get(suffix) or _DECIMAL[suffix])
-    if amount >= 2**63:
+    amount = _EXACT.multiply(Decimal(number), _BINARY.get(suffix) or _DECIMAL[suffix])
+    if amount > _LARGEST:
         raise ValueError(f"{value!r} is too large; a quantity must be below 8Ei")
     amount = amount.quantize(_MILLI, ROUND_CEILING)
     return Decimal(int(amount)) if amount % 1 == 0 else amount.normalize()

@@ -1,9 +1,11 @@
 """The configuration file's model, and its errors in the operator's terms."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -131,9 +133,11 @@ class ConfigFile:
         self._directory = path.absolute().parent if path else Path()
         self.config = self._validate(Config, self.document.data, ())
         self._check_exposure()
-        self.backends: list[BackendConfig] = []
-        for index, entry in enumerate(self.config.backends):
-            self.backends.append(self._backend(index, entry))
+        self._load_backend = cache(load_backend)  # each call searches the installed packages
+        self.backends = [
+            self._backend(index, name, self.config.backends[index])
+            for name, index in self._backend_names().items()
+        ]
 
     @contextmanager
     def blame(self, *path: str | int) -> Iterator[None]:
@@ -157,15 +161,22 @@ class ConfigFile:
         if config.listen == config.admin_listen and config.listen.port:
             raise self.document.error(("admin_listen",), "it equals `listen`; use another port")
 
-    def _backend(self, index: int, entry: BackendEntry) -> BackendConfig:
-        alike = sum(other.type == entry.type for other in self.config.backends[: index + 1])
-        name = entry.name or (entry.type if alike == 1 else f"{entry.type}-{alike}")
-        if any(other.name == name for other in self.backends):
-            message = f"another backend is named {name!r}; give this one a different name"
-            raise self.document.error(("backends", index, "name"), message)
+    def _backend_names(self) -> dict[str, int]:
+        names: dict[str, int] = {}
+        types = Counter[str]()
+        for index, entry in enumerate(self.config.backends):
+            types[entry.type] += 1
+            alike = types[entry.type]
+            name = entry.name or (entry.type if alike == 1 else f"{entry.type}-{alike}")
+            if names.setdefault(name, index) != index:
+                message = f"another backend is named {name!r}; give this one a different name"
+                raise self.document.error(("backends", index, "name"), message)
+        return names
+
+    def _backend(self, index: int, name: str, entry: BackendEntry) -> BackendConfig:
         try:
             with self.blame("backends", index):
-                kind = load_backend(entry.type)
+                kind = self._load_backend(entry.type)
         except CannotStart as error:
             return BackendConfig(name, entry.prefix, error, Settings())
         settings = self._validate(kind.settings_class, entry.model_extra, ("backends", index))

@@ -139,11 +139,12 @@ class Document:
             self._spend(here, 0, len(key))
             own[key] = self._value(next(events), events, here)
         merged = own.pop("<<", [])
-        for source in merged if isinstance(merged, list) else [merged]:
+        inherited: dict[str, Any] = {}
+        for source in reversed(merged) if isinstance(merged, list) else [merged]:
             if not isinstance(source, dict):
                 raise self.error((*path, "<<"), "only mappings can be merged; alias one")
-            own = source | own
-        return own
+            inherited |= source
+        return inherited | own
 
     def _scalar(self, event: yaml.ScalarEvent, path: KeyPath) -> str:
         if not event.style and not event.tag and event.value in _NULLS:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -12,6 +13,7 @@ from scalebridge.fleet.policy import Policy
 
 VERSION = 1
 _PARTIAL = "partial-"
+_DAMAGE = (json.JSONDecodeError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 class NewerFormat(ValueError):
@@ -102,8 +104,11 @@ class Lesson:
                 labels=dict(document["labels"]),
                 unstable=frozenset(document["unstable"]),
             )
+            texts = (lesson.instance_type, lesson.image, *lesson.unstable)
+            if not (all(isinstance(text, str) for text in texts) and math.isfinite(lesson.since)):
+                raise TypeError("a field holds the wrong kind of value")
             lesson.correct(Machine(resources={}))
-        except (KeyError, TypeError, AttributeError, RecursionError) as error:
+        except _DAMAGE as error:
             raise ValueError(f"it is damaged ({type(error).__name__}: {error})") from None
         return lesson
 

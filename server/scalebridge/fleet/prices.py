@@ -1,6 +1,6 @@
 """What a pod is worth, for the price expander to set against the price of nodes."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -46,18 +46,19 @@ class PodRequests:
 
     def effective(self) -> Amounts:
         """What the scheduler sets aside for the pod."""
-        running: Counter[str] = Counter()
-        peak: Counter[str] = Counter()
+        running: defaultdict[str, float] = defaultdict(float)
+        peak: defaultdict[str, float] = defaultdict(float)
         for requests, is_sidecar in self.init_containers:
-            if is_sidecar:
-                running.update(requests)
-            else:
-                starting = running.copy()
-                starting.update(requests)
-                peak |= starting
+            for name, amount in requests.items():
+                if is_sidecar:
+                    running[name] += amount
+                else:
+                    peak[name] = max(peak[name], running[name] + amount)
         for requests in self.containers:
-            running.update(requests)
-        total: dict[str, float] = {**(running | peak), **self.pod_level}
+            for name, amount in requests.items():
+                running[name] += amount
+        total = {name: max(running[name], peak[name]) for name in (*running, *peak)}
+        total.update(self.pod_level)
         for name, amount in self.overhead.items():
             total[name] = total.get(name, 0) + amount
         return total

@@ -13,7 +13,9 @@ class Secrets:
 
     def add(self, secret: str) -> None:
         if len(secret := secret.strip()) >= _SHORTEST:
-            forms = {secret, quote(secret), quote_plus(secret), json.dumps(secret)[1:-1]}
+            # A variable that is not UTF-8 arrives with lone surrogates.
+            raw = secret.encode(errors="replace")
+            forms = {secret, quote(raw), quote_plus(raw), json.dumps(secret)[1:-1]}
             self._forms = sorted({*self._forms, *forms, repr(secret)[1:-1]}, key=len, reverse=True)
 
     def scrub(self, text: str) -> str:

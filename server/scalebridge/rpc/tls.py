@@ -93,23 +93,27 @@ class Certificates:
         if not isinstance(private_key, RSAPrivateKey | EllipticCurvePrivateKey):
             message = f"{files.key} is of a kind that gRPC cannot serve; use RSA or ECDSA"
             raise SettingsError(message, key="key")
-        if private_key.public_key() != leaf.public_key():
+        try:
+            public_key = leaf.public_key()
+            start, end = leaf.not_valid_before_utc, leaf.not_valid_after_utc
+        except (ValueError, UnsupportedAlgorithm):
+            message = f"{files.cert} is damaged, or its key is of an unknown kind; issue it again"
+            raise SettingsError(message, key="cert") from None
+        if private_key.public_key() != public_key:
             message = f"{files.key} is not the key of {files.cert}; supply the matching pair"
             raise SettingsError(message, key="key")
-        if leaf.not_valid_after_utc < datetime.now(UTC):
-            message = f"{files.cert} expired on {leaf.not_valid_after_utc:%Y-%m-%d}; renew it"
+        if end < datetime.now(UTC):
+            message = f"{files.cert} expired on {end:%Y-%m-%d}; renew it"
             raise SettingsError(message, key="cert")
-        if leaf.not_valid_before_utc > datetime.now(UTC) + timedelta(seconds=skew):
-            message = (
-                f"{files.cert} is valid only from {leaf.not_valid_before_utc}; check the clock"
-            )
+        if start > datetime.now(UTC) + timedelta(seconds=skew):
+            message = f"{files.cert} is valid only from {start}; check the clock"
             raise SettingsError(message, key="cert")
         # Written out again, as gRPC's parser is stricter than ours: it refuses a byte order mark.
         key = private_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
         configuration = grpc.ssl_server_certificate_configuration(
             [(key, _pem(chain))], _pem(authorities)
         )
-        return configuration, leaf.not_valid_after_utc.timestamp()
+        return configuration, end.timestamp()
 
 
 def _read(path: Path, key: str) -> bytes:
@@ -124,7 +128,7 @@ def _read(path: Path, key: str) -> bytes:
 def _certificates(pem: bytes, path: Path, key: str) -> list[x509.Certificate]:
     try:
         return x509.load_pem_x509_certificates(pem)
-    except ValueError:
+    except (ValueError, x509.InvalidVersion):
         raise SettingsError(f"{path} holds no certificate; supply one in PEM", key=key) from None
 
 
