@@ -3,12 +3,25 @@ from pathlib import Path
 
 import grpc
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2_grpc import HealthStub
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
+from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from scalebridge.backend import SettingsError
 from scalebridge.rpc.tls import Certificates, TlsSettings
 from tests.support.certificates import Pki
 from tests.support.client import Client, refused
 from tests.support.service import group, simulated
+
+
+def check_health(client):
+    return HealthStub(client.channel).Check(HealthCheckRequest(), timeout=5).status
+
+
+def reflect(client):
+    requests = iter([ServerReflectionRequest(list_services="")])
+    return list(ServerReflectionStub(client.channel).ServerReflectionInfo(requests, timeout=5))
 
 
 def test_only_a_client_of_our_authority_is_served_and_files_reload(serve, tmp_path):
@@ -18,9 +31,11 @@ def test_only_a_client_of_our_authority_is_served_and_files_reload(serve, tmp_pa
     assert list(service.client.groups()) == ["a"]
 
     anonymous = grpc.ssl_channel_credentials(old.authority.cert_pem.bytes())
-    for credentials in (None, anonymous, new.credentials(trusting=old)):
-        with refused("UNAVAILABLE"):
-            Client(service.address, credentials).groups()
+    for ask in (Client.groups, check_health, reflect):
+        assert ask(service.client)
+        for credentials in (None, anonymous, new.credentials(trusting=old)):
+            with refused("UNAVAILABLE"):
+                ask(Client(service.address, credentials))
 
     Path(tls["cert"]).write_text("half written")
     assert list(Client(service.address, old.credentials()).groups()) == ["a"]

@@ -4,6 +4,7 @@ import json
 import urllib.error
 import urllib.request
 from collections.abc import Callable
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
@@ -81,10 +82,11 @@ def _fetch(route: str, config_path: Path | None, address: str | None) -> Any:
     except urllib.error.HTTPError as error:
         reason = error.read(500).decode(errors="replace").strip()
         raise click.ClickException(printable(f"{admin} answered {error.code}: {reason}")) from None
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, HTTPException) as error:
         if file is None or address:
+            reason = printable(str(error)[:200])
             raise click.ClickException(
-                f"no scalebridge answers at {admin} ({error}); give its --admin-address, "
+                f"no scalebridge answers at {admin} ({reason}); give its --admin-address, "
                 "or --config to read the clouds directly"
             ) from None
 

@@ -10,6 +10,8 @@ from structlog.typing import EventDict
 from scalebridge.fleet.secrets import Secrets
 
 _BACKEND_LOGGER = "scalebridge.backends."
+# A caller's text can be megabytes long.
+_LONGEST_VALUE = 20_000
 
 
 def printable(text: str) -> str:
@@ -26,9 +28,14 @@ def configure_logging(log_format: str, level: str, secrets: Secrets) -> None:
         if value is None or isinstance(value, int | float):
             return value
         text = secrets.scrub(str(value))
+        if len(text) > _LONGEST_VALUE:
+            text = f"{text[: _LONGEST_VALUE // 2]} ... {text[-_LONGEST_VALUE // 2 :]}"
         if as_json:
             return text
-        return "\n".join(map(printable, text.split("\n"))) if keep_lines else printable(text)
+        if keep_lines:
+            # Indented, so that a line of an exception's message cannot pass for an entry.
+            return "\n".join(f"  | {printable(line)}" for line in text.split("\n"))
+        return printable(text)
 
     def clean_event(logger: Any, method: str, event: EventDict) -> EventDict:
         return {key: clean(value, key == "exception") for key, value in event.items()}
