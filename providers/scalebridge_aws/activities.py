@@ -11,7 +11,7 @@ _MOST = 100
 # An open Spot request can wait for days, and must not block a cancellation for that long.
 _LONGEST_LAUNCH = 300.0
 # How long an instance that has been launched may be missing from its group's description.
-_LISTING_LAG = 30.0
+LISTING_LAG = 30.0
 
 
 class Activity(Model):
@@ -34,6 +34,10 @@ class Activity(Model):
     def is_launch(self) -> bool:
         text = self.description.lower()
         return not text or (text.startswith("launch") and "into warm pool" not in text)
+
+    @property
+    def is_termination(self) -> bool:
+        return self.description.lower().startswith("terminating")
 
     @property
     def failed(self) -> bool:
@@ -69,7 +73,7 @@ def launch_under_way(group: AutoScalingGroup, activities: Sequence[Activity]) ->
     for each in activities:
         if each.is_launch and not each.failed and each.instance_id not in accounted:
             age = group.seen_at - each.started
-            if (each.instance_id and age < _LISTING_LAG) or (
+            if (each.instance_id and age < LISTING_LAG) or (
                 not each.ended and age < _LONGEST_LAUNCH
             ):
                 return True

@@ -90,5 +90,5 @@ class Api:
         try:
             reply: Reply = method(**params)
         except Exception as error:  # the SDK's parsers raise KeyError and the like on odd replies
-            raise translate(operation, error, write=write) from None
+            raise translate(operation, error, self._clock, write=write) from None
         return reply

@@ -76,9 +76,12 @@ class AutoScalingGroup(Model):
     seen_at: float
     """By AWS's clock, to the second."""
 
+    asked_at: float
+    """By our monotonic clock."""
+
     @classmethod
-    def read(cls, raw: Reply, seen_at: float) -> Self:
-        group = parse(cls, raw | {"Tags": tags_of(raw), "SeenAt": seen_at})
+    def read(cls, raw: Reply, seen_at: float, asked_at: float) -> Self:
+        group = parse(cls, raw | {"Tags": tags_of(raw), "SeenAt": seen_at, "AskedAt": asked_at})
         if group.desired_capacity and "Instances" not in raw:
             # Taken as empty, all its machines would look like capacity that can be cancelled.
             raise Unavailable("AWS described it without its list of instances")

@@ -5,26 +5,25 @@ from collections.abc import Callable, Sequence
 from scalebridge.backend import (
     Backend,
     BackendError,
+    Conflict,
     Context,
     Group,
     Instance,
     Machine,
     UnreadableGroup,
 )
-from scalebridge_aws.activities import read_activities
 from scalebridge_aws.api import Api
 from scalebridge_aws.asg import AutoScalingGroup
 from scalebridge_aws.discovery import Discovery, read_selection
 from scalebridge_aws.errands import Errands
 from scalebridge_aws.launch_times import LaunchTimes
-from scalebridge_aws.orders import Orders
 from scalebridge_aws.session import Session, check_access
 from scalebridge_aws.settings import AwsSettings
 from scalebridge_aws.tags import read_group_tags
 from scalebridge_aws.template import GPU_LABEL, Templates, revision_of
 from scalebridge_aws.writer import Writer
 
-# How long a poll, and an order, wait for the reads that they can do without.
+# How long a poll, and a write, wait for the reads that they can do without.
 _POLL_PATIENCE = 3.0
 _ORDER_PATIENCE = 1.0
 
@@ -49,12 +48,12 @@ class AwsBackend(Backend[AwsSettings]):
         read_selection(settings)
 
     def list_groups(self) -> list[Group | UnreadableGroup]:
-        found = self._discovery.list()
+        found = self._discovery.list(known=self._writers.copy())
         for name in self._writers.copy().keys() - found.keys():
             del self._writers[name]
         groups = [each for each in found.values() if isinstance(each, AutoScalingGroup)]
         for group in groups:
-            self._writer(group).orders.observe(group)
+            self._writer(group).observe(group)
 
         ids = {member.instance_id for group in groups for member in group.instances}
         errands = [
@@ -72,16 +71,16 @@ class AwsBackend(Backend[AwsSettings]):
 
     def read_group(self, name: str) -> Group:
         group = self._discovery.read(name)
-        self._writer(group).orders.observe(group)
+        self._writer(group).observe(group)
         return self._report(group)
 
     def grow(self, group: Group, count: int, request_id: str) -> None:
-        # Whatever has failed so far is no fault of this order.
-        self._errands.run([self._activities_errand(group.handle)], _ORDER_PATIENCE)
-        self._writer(group.handle).grow(group.handle, count)
+        self._informed_writer(group.handle).grow(group.handle, count)
 
     def remove(self, group: Group, instances: Sequence[Instance], request_id: str) -> None:
-        self._writer(group.handle).remove(group.handle, [each.handle for each in instances])
+        self._informed_writer(group.handle).remove(
+            group.handle, [each.handle for each in instances]
+        )
 
     def cancel(self, group: Group, count: int, request_id: str) -> None:
         self._writer(group.handle).cancel(group.handle, count)
@@ -96,15 +95,24 @@ class AwsBackend(Backend[AwsSettings]):
     def _writer(self, group: AutoScalingGroup) -> Writer:
         if writer := self._writers.get(group.name):
             return writer
-        orders = Orders(group, self.context.clock, self.read_lag)
-        writer = Writer(self._api, self._discovery, orders, self.context, self.read_lag)
+        writer = Writer(self._api, self._discovery, group, self.context, self.read_lag)
         return self._writers.setdefault(group.name, writer)
 
+    def _informed_writer(self, group: AutoScalingGroup) -> Writer:
+        """The activities show a read that lags, and which failures are no fault of a new order."""
+        writer = self._writer(group)
+        needed = writer.needs_activities(group)
+        patience = self.settings.request_timeout if needed else _ORDER_PATIENCE
+        self._errands.run([self._activities_errand(group)], patience)
+        if writer.needs_activities(group):
+            raise Conflict("its scaling activities, needed just after a start, cannot be read")
+        return writer
+
     def _activities_errand(self, group: AutoScalingGroup) -> tuple[str, Callable[[], None]]:
-        orders = self._writer(group).orders
+        writer = self._writer(group)
         return (
             f"group {group.name}: its scaling activities, which tell of failed launches,",
-            lambda: orders.record(read_activities(self._api, group, orders.since)),
+            lambda: writer.look_at_activities(group),
         )
 
     def _report(self, group: AutoScalingGroup) -> Group:

@@ -1,7 +1,7 @@
 """Which groups are served, in the syntax of the in-tree provider's flags."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from scalebridge.backend import (
@@ -18,6 +18,8 @@ from scalebridge_aws.settings import AwsSettings
 
 _EXAMPLE = "asg:tag=k8s.io/cluster-autoscaler/enabled"
 _PAGE = 100
+# Ten times the default quota of a region.
+_MOST_GROUPS = 5000
 _NEAR_MISS_INTERVAL = 600.0
 
 
@@ -28,21 +30,13 @@ class Discovery:
         self._wanted, self._named = read_selection(settings)
         self._explained_at = -math.inf
 
-    def list(self) -> dict[str, AutoScalingGroup | BackendError]:
+    def list(self, known: Iterable[str]) -> dict[str, AutoScalingGroup | BackendError]:
+        found = self._by_name(self._named)
         # A request with neither names nor filters would return every group in the region.
-        queries: list[Reply] = [
-            {"AutoScalingGroupNames": names} for names in batches([*self._named], _PAGE)
-        ]
         if self._wanted:
-            queries.append({"Filters": [_filter(*tag) for tag in self._wanted.items()]})
-        found: dict[str, AutoScalingGroup | BackendError] = {}
-        for query in queries:
-            for name, raw, seen_at in self._describe(**query):
-                if self._selects(name, raw):
-                    try:
-                        found[name] = AutoScalingGroup.read(raw, seen_at)
-                    except BackendError as error:
-                        found[name] = error
+            found |= self._find(Filters=[_filter(*tag) for tag in self._wanted.items()])
+        # A listing that is cut short, or a search by tag that trails, must not cost a group.
+        found |= self._by_name(name for name in known if name not in found)
         for name in self._named.keys() - found.keys():
             self._context.warn_once(f"group {name} is in `nodes`, but not in this AWS region")
         if self._wanted and not found:
@@ -51,11 +45,12 @@ class Discovery:
         return found
 
     def read(self, name: str) -> AutoScalingGroup:
+        asked_at = self._context.clock.monotonic()
         for found, raw, seen_at in self._describe(AutoScalingGroupNames=[name]):
             if found == name:
                 if not self._selects(name, raw):
                     raise NotFound(f"Auto Scaling group {name} no longer has the discovery tags")
-                return AutoScalingGroup.read(raw, seen_at)
+                return AutoScalingGroup.read(raw, seen_at, asked_at)
         raise NotFound(f"there is no Auto Scaling group {name}")
 
     def bounds(self, group: AutoScalingGroup) -> tuple[int, int]:
@@ -86,7 +81,26 @@ class Discovery:
                         f"and discovery wants {self._wanted[key]!r}"
                     )
 
+    def _by_name(self, names: Iterable[str]) -> dict[str, AutoScalingGroup | BackendError]:
+        found: dict[str, AutoScalingGroup | BackendError] = {}
+        for batch in batches([*names], _PAGE):
+            found |= self._find(AutoScalingGroupNames=batch)
+        return found
+
+    def _find(self, **query: Any) -> dict[str, AutoScalingGroup | BackendError]:
+        asked_at = self._context.clock.monotonic()
+        found: dict[str, AutoScalingGroup | BackendError] = {}
+        for name, raw, seen_at in self._describe(**query):
+            try:
+                if self._selects(name, raw):
+                    found[name] = AutoScalingGroup.read(raw, seen_at, asked_at)
+            except BackendError as error:
+                found[name] = error
+        return found
+
     def _selects(self, name: str, raw: Reply) -> bool:
+        if name not in self._named and not all(tag.get("Key") for tag in raw.get("Tags", [{}])):
+            raise Unavailable("AWS described it without its tags")
         return name in self._named or bool(self._wanted and not self._unmet(tags_of(raw)))
 
     def _unmet(self, tags: Mapping[str, str]) -> tuple[str, ...]:
@@ -95,7 +109,10 @@ class Discovery:
 
     def _describe(self, **query: Any) -> Iterator[tuple[str, Reply, float]]:
         operation, key = "DescribeAutoScalingGroups", "AutoScalingGroups"
+        count = 0
         for page in self._api.pages("autoscaling", operation, key, MaxRecords=_PAGE, **query):
+            if (count := count + len(page[key])) > _MOST_GROUPS:
+                raise Unavailable(f"{operation}: the pages never end", code="EndlessPages")
             for raw in page[key]:
                 if not (name := raw.get("AutoScalingGroupName")):
                     raise Unavailable(f"{operation} got a malformed reply: a group has no name")

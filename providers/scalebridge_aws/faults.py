@@ -6,6 +6,7 @@ from botocore import exceptions as sdk
 
 from scalebridge.backend import (
     BackendError,
+    Clock,
     Conflict,
     Failure,
     NotFound,
@@ -14,6 +15,7 @@ from scalebridge.backend import (
     Rejected,
     Throttled,
     Unavailable,
+    parse_retry_after,
 )
 
 _THROTTLED = re.compile(r"Throttl|RequestLimitExceeded|TooManyRequests")
@@ -50,7 +52,7 @@ _CODE_OF_TEXT = {
 }
 
 
-def translate(operation: str, error: Exception, *, write: bool) -> BackendError:
+def translate(operation: str, error: Exception, clock: Clock, *, write: bool) -> BackendError:
     in_doubt = OutcomeUnknown if write else Unavailable
     if not isinstance(error, sdk.ClientError):
         kind = Unavailable if isinstance(error, _NEVER_SENT) else in_doubt
@@ -62,8 +64,8 @@ def translate(operation: str, error: Exception, *, write: bool) -> BackendError:
     code, text = details.get("Code") or str(status), details.get("Message") or f"HTTP {status}"
     message = f"{operation}: {text}"
     if status == 429 or _THROTTLED.search(code):
-        wait = reply["HTTPHeaders"].get("retry-after", "")
-        return Throttled(message, code=code, retry_after=int(wait) if wait.isdecimal() else None)
+        wait = parse_retry_after(reply["HTTPHeaders"].get("retry-after"), clock)
+        return Throttled(message, code=code, retry_after=wait)
     if code in _BUSY:
         return Conflict(message, code=code)
     if _NO_CAPACITY.fullmatch(code):

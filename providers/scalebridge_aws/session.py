@@ -23,6 +23,8 @@ _LOCAL_SOURCES = ("env", "shared-credentials-file", "config-file")
 # Emulators take keys such as "test", and hiding that word would garble messages.
 _SHORTEST_SECRET = 8
 
+_TEXT_FOR_LIST = re.compile(rb"<(AutoScalingGroups|Instances|Tags|Activities)>\s*[^<\s]")
+
 # The API models take tens of megabytes, so all regions and accounts share one copy.
 _shared_loader = cache(create_loader)
 
@@ -96,6 +98,7 @@ class Session:
             service, region_name=self.region, endpoint_url=settings.endpoint_url, config=config
         )
         client.meta.events.register("after-call.*.SetDesiredCapacity", _require_confirmation)
+        client.meta.events.register("after-call.auto-scaling", _require_lists)
         return client
 
 
@@ -130,3 +133,9 @@ def _require_confirmation(http_response: Any, **_: object) -> None:
     body = http_response.content.lstrip()
     if http_response.status_code < 300 and body[:1] == b"<" and b"SetDesiredCapacity" not in body:
         raise ValueError("the reply is not from Auto Scaling")
+
+
+def _require_lists(http_response: Any, **_: object) -> None:
+    """The SDK reads text in the place of a list as an empty list."""
+    if found := _TEXT_FOR_LIST.search(http_response.content):
+        raise ValueError(f"{found[1].decode()} is not a list")

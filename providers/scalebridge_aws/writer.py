@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from scalebridge.backend import BackendError, Conflict, Context, OutcomeUnknown, Rejected
+from scalebridge.backend import BackendError, Conflict, Context, NotFound, OutcomeUnknown, Rejected
 from scalebridge_aws.activities import Activity, launch_under_way, read_activities
 from scalebridge_aws.api import Api
 from scalebridge_aws.asg import AutoScalingGroup
 from scalebridge_aws.discovery import Discovery
 from scalebridge_aws.orders import Orders
+from scalebridge_aws.sightings import ON_ITS_WAY, Sightings
 
 # A long batch of terminations reads its group again this often.
 _FRESH_FOR = 2.0
@@ -20,26 +21,53 @@ class Writer:
     """Writes to one group."""
 
     def __init__(
-        self, api: Api, discovery: Discovery, orders: Orders, context: Context, read_lag: float
+        self,
+        api: Api,
+        discovery: Discovery,
+        group: AutoScalingGroup,
+        context: Context,
+        read_lag: float,
     ) -> None:
-        self.orders = orders
         self._api = api
         self._discovery = discovery
         self._context = context
         self._clock = context.clock
-        self._read_lag = read_lag
-        self._terminated_at: dict[str, float] = {}
+        self.orders = Orders(group, self._clock, read_lag)
+        self._sightings = Sightings(self._clock, read_lag)
+        self._trusts_reads_from = self._clock.monotonic() + ON_ITS_WAY + read_lag
+        self._looked_at = -math.inf
+
+    def observe(self, group: AutoScalingGroup) -> None:
+        self.orders.observe(group)
+        self._sightings.observe(group)
+
+    def needs_activities(self, seen: AutoScalingGroup) -> bool:
+        """At first only they can tell what the process before this one wrote last."""
+        return self._looked_at < seen.asked_at < self._trusts_reads_from
+
+    def look_at_activities(self, group: AutoScalingGroup) -> None:
+        began = self._clock.monotonic()
+        try:
+            activities = read_activities(self._api, group, self.orders.since)
+        except (Rejected, NotFound):
+            self._looked_at = began  # waiting would not bring them
+            raise
+        self.orders.record(activities)
+        self._sightings.record(group, activities)
+        self._looked_at = began
 
     def grow(self, seen: AutoScalingGroup, count: int) -> None:
         group = self._read_again(seen)
         size = _size(group) + count
         if size > group.max_size:
             raise Rejected(f"{size} is above the MaxSize of {group.max_size} that it has in AWS")
+        self._sightings.require_room(group, size)
         with self.orders.placing(group, size):
             self._set_desired(group, size)
 
     def cancel(self, seen: AutoScalingGroup, count: int) -> None:
         activities = self._activities(seen)
+        self._sightings.record(seen, activities)
         # Nothing may come between this read and the write: a launch in the gap costs a machine.
         group = self._read_again(seen)
         if group.live != seen.live or count > group.unfilled or launch_under_way(group, activities):
@@ -47,30 +75,40 @@ class Writer:
         wanted = group.desired_capacity - count
         size = max(wanted, group.min_size)
         if size < group.desired_capacity:
+            self._sightings.require_room(group, size)
             self._lower(group, size)
         if size > wanted:
             raise Rejected(f"AWS keeps the desired capacity at its MinSize of {group.min_size}")
 
     def remove(self, group: AutoScalingGroup, instance_ids: Sequence[str]) -> None:
-        self._require_current(group)
+        self._sightings.require_current(group)
         # Where the desired capacity already leaves a machine out, as after a termination that
         # was counted but not carried out, lowering it again would make AWS pick another victim.
-        surplus = group.surplus
-        read_at = self._clock.monotonic()
-        for instance_id in instance_ids:
-            if self._clock.monotonic() > read_at + _FRESH_FOR:
-                group, read_at = self._discovery.read(group.name), self._clock.monotonic()
-            if instance_id in group.live:
-                self._terminate(instance_id, decrement=surplus <= 0)
-                surplus -= 1
+        surplus, done = group.surplus, 0
+        try:
+            for instance_id in instance_ids:
+                if self._clock.monotonic() > group.asked_at + _FRESH_FOR:
+                    group = self._read(group.name)
+                if instance_id in group.live and not self._sightings.has_gone(group, instance_id):
+                    self._terminate(instance_id, decrement=done >= surplus)
+                    done += 1
+        except BackendError as error:
+            if not done:
+                raise
+            # Any other error would tell the core that reads need not show a change.
+            message = f"{error}, after {done} of {len(instance_ids)} terminations"
+            raise OutcomeUnknown(message, code=error.code) from None
 
     def _terminate(self, instance_id: str, *, decrement: bool) -> None:
-        self._api.write(
-            "TerminateInstanceInAutoScalingGroup",
-            InstanceId=instance_id,
-            ShouldDecrementDesiredCapacity=decrement,
-        )
-        self._terminated_at[instance_id] = self._clock.monotonic()
+        try:
+            self._api.write(
+                "TerminateInstanceInAutoScalingGroup",
+                InstanceId=instance_id,
+                ShouldDecrementDesiredCapacity=decrement,
+            )
+        except OutcomeUnknown:
+            self._sightings.may_have_terminated(instance_id)
+            raise
         self.orders.lowered(instance_id)
 
     def _lower(self, group: AutoScalingGroup, size: int) -> None:
@@ -87,7 +125,7 @@ class Writer:
         for pause in _SECOND_LOOKS:
             self._clock.sleep(pause)
             try:
-                group = self._discovery.read(before.name)
+                group = self._read(before.name)
                 if group.desired_capacity == size and group.surplus and group.live - before.live:
                     size = len(group.live)
                     self._set_desired(group, size)
@@ -111,27 +149,29 @@ class Writer:
             )
             return []
 
+    def _read(self, name: str) -> AutoScalingGroup:
+        group = self._discovery.read(name)
+        self._sightings.observe(group)
+        return group
+
     def _read_again(self, seen: AutoScalingGroup) -> AutoScalingGroup:
-        group = self._discovery.read(seen.name)
-        self._require_current(group)
+        group = self._read(seen.name)
+        self._sightings.require_current(group)
         if _size(group) != _size(seen):
             raise Conflict(f"its size went from {_size(seen)} to {_size(group)} since it was read")
         return group
 
-    def _require_current(self, group: AutoScalingGroup) -> None:
-        """The core cannot know which part of a failed batch was accepted, so this checks it."""
-        horizon = self._clock.monotonic() - self._read_lag
-        self._terminated_at = {key: at for key, at in self._terminated_at.items() if at > horizon}
-        if lagging := group.live.intersection(self._terminated_at):
-            raise Conflict(f"AWS does not show the termination of {min(lagging)} yet")
-
     def _set_desired(self, group: AutoScalingGroup, size: int) -> None:
-        self._api.write(
-            "SetDesiredCapacity",
-            AutoScalingGroupName=group.name,
-            DesiredCapacity=size,
-            HonorCooldown=False,
-        )
+        try:
+            self._api.write(
+                "SetDesiredCapacity",
+                AutoScalingGroupName=group.name,
+                DesiredCapacity=size,
+                HonorCooldown=False,
+            )
+        except OutcomeUnknown:
+            self._sightings.may_have_resized(group)
+            raise
 
 
 def _size(group: AutoScalingGroup) -> int:

@@ -1,6 +1,7 @@
 """Requests to Azure Resource Manager: one attempt each, to one host, with our own errors."""
 
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -130,13 +131,18 @@ class Arm:
             write=False,
         )
 
-    def pages(self, action: str, first: str) -> Iterator[list[Any]]:
+    def pages(self, action: str, first: str, most: float = math.inf) -> Iterator[list[Any]]:
+        """`most` bounds the items, for a caller that keeps them all."""
+
         def fetch(link: str) -> tuple[list[Any], str | None]:
+            nonlocal most
             body = self.get(action, link or first, limit=first).body
             page = body if isinstance(body, dict) else {}
             items, following = page.get("value"), page.get("nextLink")
             if not isinstance(items, list) or not isinstance(following, str | None):
                 raise Unavailable(f"cannot {action}: the reply is not a JSON page with a 'value'")
+            if (most := most - len(items)) < 0:
+                raise Unavailable(f"cannot {action}: the pages never end", code="EndlessPages")
             return items, following
 
         return follow_pages(f"cannot {action}", fetch)

@@ -34,7 +34,7 @@ from scalebridge_azure.settings import AzureSettings
 from scalebridge_azure.skus import Catalogue
 from scalebridge_azure.tags import decode_tag
 from scalebridge_azure.template import Blueprint, Templates
-from scalebridge_azure.tracker import Standing, Tracker, ticket
+from scalebridge_azure.tracker import READ_LAG, Standing, Tracker, ticket
 from scalebridge_azure.writer import Writer
 
 # While nothing is changing, a long list of sets is read less often the more pages it has.
@@ -70,7 +70,7 @@ class AzureBackend(Backend[AzureSettings]):
     settings_class = AzureSettings
     gpu_label = "accelerator"
     ids_ignore_case = True
-    read_lag = 5.0
+    read_lag = READ_LAG
 
     def __init__(self, settings: AzureSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -162,9 +162,11 @@ class AzureBackend(Backend[AzureSettings]):
         found, unreadable = set(), {}
         for key in dict.fromkeys([*by_name, *known]):
             try:
-                # ARM's lists can skip a resource, so only a 404 proves that a set has gone.
-                raw = by_name.get(key) or self._inventory.scale_set(known[key])
-                if listed := self._interpret(raw):
+                listed = self._interpret(by_name[key]) if key in by_name else None
+                if not listed and key in known:
+                    # ARM's lists can skip a resource or its tags, so the set has the last word.
+                    listed = self._read_set(known[key])
+                if listed:
                     self._manage(listed, poll)
                     found.add(key)
             except NotFound:

@@ -20,6 +20,8 @@ from scalebridge_azure.resources import InstanceView, ScaleSet, Vm
 from scalebridge_azure.tracker import Reading, Tracker
 
 _MOST_LOOKUPS = 5
+# Several times what Azure allows. They bound the memory that endless pages can take.
+_MOST_SETS, _MOST_VMS = 5000, 10_000
 
 
 class Inventory:
@@ -29,7 +31,7 @@ class Inventory:
     def scale_sets(self) -> tuple[list[Any], int]:
         """Every set in the resource group, and how many requests that took."""
         url = self._arm.url(f"{self._arm.compute}/virtualMachineScaleSets")
-        pages = list(self._arm.pages("list scale sets", url))
+        pages = list(self._arm.pages("list scale sets", url, _MOST_SETS))
         return [raw for page in pages for raw in page], len(pages)
 
     def scale_set(self, name: str) -> dict[str, Any]:
@@ -90,7 +92,7 @@ class Inventory:
         else:
             url = self._arm.url(f"{path}/virtualMachines", query)
         vms: list[Vm] = []
-        for page in self._arm.pages(f"list the VMs of scale set {scale_set.name}", url):
+        for page in self._arm.pages(f"list the VMs of scale set {scale_set.name}", url, _MOST_VMS):
             vms += (Vm.parse(raw, f"a VM of scale set {scale_set.name}") for raw in page)
             on_page()
         if scale_set.flexible:

@@ -10,6 +10,9 @@ from scalebridge_azure.resources import InstanceView, Vm
 
 CREATING, RUNNING, DELETING = InstanceState.CREATING, InstanceState.RUNNING, InstanceState.DELETING
 
+# The handle of a VM that was listed with nothing to tell it from another under the same id.
+UNCERTAIN = object()
+
 _ON = ("running", "starting")
 _OFF = ("stopping", "stopped", "deallocating", "deallocated")
 _NO_VIEW = InstanceView()
@@ -186,16 +189,27 @@ class Members:
             state = CREATING
         elif vm.state not in ("updating", ""):
             state, ran = RUNNING, True
-        elif past and past.instance.state is not DELETING:
+        elif past and (past.instance.state is not DELETING or not vm.state):
             state = past.instance.state  # new and old VMs alike pass through Updating
         else:
             state = RUNNING if ran or power in _ON + _OFF else CREATING
+        uid, certain = vm.uid, True
+        if (
+            not uid
+            and past
+            and past.instance.uid
+            and created_at in (None, past.instance.created_at)
+        ):
+            # Keeping what it was known by keeps a removal from passing to a VM that reuses the id.
+            uid, certain = past.instance.uid, created_at is not None
+            created_at = past.instance.created_at
         instance = Instance(
             provider_id=provider_id(vm.id),
             state=state,
             failure=failure,
             created_at=created_at,
-            uid=vm.uid,
+            uid=uid,
+            handle=None if certain else UNCERTAIN,
         )
         return _Member(instance, ran, was_up or (state is RUNNING and power == "running"))
 

@@ -12,6 +12,8 @@ from scalebridge_azure.members import Change, Members
 from scalebridge_azure.operations import Operation
 from scalebridge_azure.resources import ScaleSet, Vm
 
+# How long a read may go on showing what was before a write.
+READ_LAG = 5.0
 # The VM list can trail events. After any, it is trusted to be whole only this much later.
 _SETTLE = 10.0
 # VMs that are missing although Azure reports no failure suggest that it is trailing right now.
@@ -60,6 +62,9 @@ class Standing:
     order_failed: bool
     deleting_ours: bool
 
+    overcounted: bool
+    """We count more than the capacity, by a list that may be older than the set's last change."""
+
     at_rest: bool
     """Nothing was under way, or had only just ended, when the VMs were listed."""
 
@@ -78,7 +83,7 @@ class Tracker:
         self._holders = 0
         self._touched = False
         self._changed_at = self._settles_at = self._filled_at = float("-inf")
-        self.listed_at = float("-inf")
+        self.listed_at = self._moved_at = float("-inf")
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:
@@ -130,6 +135,8 @@ class Tracker:
             before = self._scale_set
             scale_set = self._adopt(reading.scale_set)
             moved = before is not None and before.differs(scale_set)
+            if moved or before is None:
+                self._moved_at = self._clock.monotonic()
             if moved or not scale_set.failed:
                 self._diagnosis = None
             if scale_set.failed:
@@ -161,6 +168,7 @@ class Tracker:
                 return None
             order, members = self._capacity.order, self._members
             under_way = self._operations or self._scale_set.busy or members.creating
+            expected = members.live + (0 if order and order.failure else self._unfilled())
             return Standing(
                 scale_set=self._scale_set,
                 instances=tuple(members.instances.values()),
@@ -173,6 +181,8 @@ class Tracker:
                 expected_drop=self._capacity.expected_drop if members.deleting else 0,
                 order_failed=bool(order and order.failure),
                 deleting_ours=bool(self._deletions),
+                overcounted=self._scale_set.capacity < expected
+                and self.listed_at < self._moved_at + READ_LAG,
                 at_rest=not (under_way or members.deleting) and self.listed_at >= self._settles_at,
             )
 

@@ -16,6 +16,7 @@ from scalebridge_azure import operations
 from scalebridge_azure.arm import Arm, Reply
 from scalebridge_azure.ids import deletion_id
 from scalebridge_azure.inventory import Inventory
+from scalebridge_azure.members import UNCERTAIN
 from scalebridge_azure.throttle import Bucket
 from scalebridge_azure.tracker import Standing, Tracker
 
@@ -43,6 +44,12 @@ class Writer:
                 f"the capacity of scale set {scale_set.name} has not caught up with its VMs",
                 code="CapacityLagging",
             )
+        if basis.overcounted:
+            # A size that counts VMs which have just gone would buy them again.
+            raise Conflict(
+                f"the VM list of scale set {scale_set.name} has not caught up with its capacity",
+                code="VmListLagging",
+            )
         self._resize(basis, size, growth=True)
 
     def cancel(self, basis: Standing, size: int) -> None:
@@ -67,6 +74,8 @@ class Writer:
 
     def remove(self, basis: Standing, instances: Sequence[Instance]) -> None:
         name = basis.scale_set.name
+        if any(instance.handle is UNCERTAIN for instance in instances):
+            raise Conflict(f"scale set {name} lists a VM without its vmId", code="VmListIncomplete")
         ids = [deletion_id(instance.provider_id) for instance in instances]
         if self._forced and self._forced.failure and _not_allowed(self._forced.failure.code):
             self._force = False

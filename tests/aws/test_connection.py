@@ -1,5 +1,7 @@
 """Settings, credentials, and what each kind of error becomes."""
 
+from email.utils import formatdate
+
 import pytest
 from pydantic import ValidationError
 
@@ -126,15 +128,19 @@ def test_a_failed_write_is_sent_once(cloud, connect, reply, kind):
     assert len(cloud.sent(TERMINATE)) == 1
 
 
-def test_silence_leaves_a_write_in_doubt_but_a_closed_port_does_not(cloud, server, connect):
+def test_silence_leaves_a_write_in_doubt_but_a_closed_port_does_not(cloud, clock, server, connect):
     cloud.add(size=1)
-    group = connect().read_group("a")
+    impatient, other = connect(request_timeout="300ms"), connect()
+    for backend in (impatient, other):
+        backend._writer(other.read_group("a").handle)  # so that its start is long past
+    clock.sleep(30)
+    group = other.read_group("a")
     server.awake.clear()
     with pytest.raises(OutcomeUnknown, match="timeout"):
-        connect(request_timeout="300ms").remove(group, group.instances, "id")
+        impatient.remove(group, group.instances, "id")
     server.stop()
     with pytest.raises(Unavailable, match="Could not connect"):
-        connect().remove(group, group.instances, "id")
+        other.remove(group, group.instances, "id")
 
 
 def test_a_throttled_read_is_tried_a_few_times(cloud, connect):
@@ -149,3 +155,11 @@ def test_a_throttled_read_is_tried_a_few_times(cloud, connect):
     with pytest.raises(Throttled) as caught:
         backend.list_groups()
     assert caught.value.retry_after == 7
+
+
+def test_retry_after_may_be_a_date(cloud, clock, connect):
+    date = formatdate(clock.now() + 9, usegmt=True)
+    cloud.script[LIST].append(AwsError("Throttling", retry_after=date))
+    with pytest.raises(Throttled) as caught:
+        connect().list_groups()
+    assert caught.value.retry_after == 9

@@ -175,3 +175,37 @@ def test_rebalancing_is_warned_of(cloud, connect, caplog):
     cloud.add("safe", AvailabilityZones=zones, SuspendedProcesses=[{"ProcessName": "AZRebalance"}])
     connect().list_groups()
     assert [message.split(",")[0] for message in caplog.messages] == ["group risky spans zones"]
+
+
+def test_a_group_that_a_listing_skips_is_asked_for_by_name(cloud, connect):
+    cloud.add()
+    backend = connect()
+    backend.list_groups()
+    cloud.script[LIST].append(wrapped("<AutoScalingGroups/>"))
+    assert names(backend) == ["a"]
+    cloud.groups.clear()
+    assert names(backend) == []
+
+
+def test_a_group_described_without_tags_is_unreadable_and_not_gone(cloud, connect):
+    cloud.add(Tags=None)
+    (group,) = connect().list_groups()
+    assert "without its tags" in str(group.error)
+
+
+def test_text_in_the_place_of_the_instances_is_not_an_empty_group(cloud, connect):
+    member = "<AutoScalingGroupName>a</AutoScalingGroupName><Instances>3</Instances>"
+    cloud.script[LIST].append(
+        wrapped(f"<AutoScalingGroups><member>{member}</member></AutoScalingGroups>")
+    )
+    with pytest.raises(Unavailable, match="Instances is not a list"):
+        connect().list_groups()
+
+
+def test_full_pages_without_end_are_cut_short(cloud, connect, monkeypatch):
+    monkeypatch.setattr("scalebridge_aws.discovery._MOST_GROUPS", 3)
+    page = {"AutoScalingGroups": [cloud.add().description()]}
+    cloud.script[LIST] += [lambda _, n=n: page | {"NextToken": str(n)} for n in range(9)]
+    with pytest.raises(Unavailable, match="pages never end"):
+        connect().list_groups()
+    assert len(cloud.sent(LIST)) == 4

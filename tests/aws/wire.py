@@ -39,6 +39,11 @@ def model(service):
     return botocore.session.Session().get_service_model(service)
 
 
+@cache
+def output_shape(service, action):
+    return model(service).operation_model(action).output_shape
+
+
 def values(params, prefix):
     return [value for key, value in params.items() if key.startswith(prefix + ".")]
 
@@ -57,6 +62,28 @@ def to_xml(shape, value):
     return "".join(f"<{tag}>{text}</{tag}>" for tag, text in named)
 
 
+def error_xml(service, error):
+    body = f"<Error><Code>{error.code}</Code><Message>{error.message}</Message></Error>"
+    if service == "ec2":
+        return f"<Response><Errors>{body}</Errors></Response>"
+    return f"<ErrorResponse>{body}</ErrorResponse>"
+
+
+def answer(cloud, service, action, params):
+    """The status, the body and the Retry-After of the reply."""
+    try:
+        result = cloud.handle(action, params)
+    except AwsError as error:
+        return error.status, error_xml(service, error), error.retry_after
+    except Raw as raw:
+        return raw.status, raw.body, 0
+    shape = output_shape(service, action)
+    body = to_xml(shape, result) if shape else ""
+    if shape and service != "ec2":
+        body = f"<{action}Result>{body}</{action}Result>"
+    return 200, f"<{action}Response>{body}</{action}Response>", 0
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -67,24 +94,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.signatures.append(self.headers["Authorization"])
         self.server.awake.wait()
         try:
-            result = self.server.cloud.handle(action, params)
-        except AwsError as error:
-            body = f"<Error><Code>{error.code}</Code><Message>{error.message}</Message></Error>"
-            if service == "ec2":
-                body = f"<Response><Errors>{body}</Errors></Response>"
-            else:
-                body = f"<ErrorResponse>{body}</ErrorResponse>"
-            self.reply(error.status, body, error.retry_after)
-        except Raw as raw:
-            self.reply(raw.status, raw.body)
+            self.reply(*answer(self.server.cloud, service, action, params))
         except Hangup:
             self.close_connection = True
-        else:
-            shape = model(service).operation_model(action).output_shape
-            body = to_xml(shape, result) if shape else ""
-            if shape and service != "ec2":
-                body = f"<{action}Result>{body}</{action}Result>"
-            self.reply(200, f"<{action}Response>{body}</{action}Response>")
 
     def reply(self, status, body, retry_after=0):
         with suppress(OSError):  # the client may have timed out

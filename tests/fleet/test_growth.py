@@ -124,7 +124,7 @@ def test_a_conflict_is_retried_from_a_new_read(cloud, fleet):
     assert cloud.writes == [("size", 4), ("size", 6)]
 
 
-def test_throttling_quiets_every_write_of_the_group(cloud, fleet):
+def test_throttling_quiets_every_order_of_the_group(cloud, fleet):
     cloud.write_script.append(Throttled("429", retry_after=20))
     fleet.order(1)
     fleet.order(1)

@@ -2,7 +2,15 @@ from dataclasses import replace
 
 import pytest
 
-from scalebridge.backend import Failure, Instance, InstanceState, NodeRef, Rejected, Unavailable
+from scalebridge.backend import (
+    Failure,
+    Instance,
+    InstanceState,
+    NodeRef,
+    Rejected,
+    Throttled,
+    Unavailable,
+)
 from tests.support.cloud import FAILS_LATER, LOST_REPLY, Cloud
 from tests.support.fleet import SteppedFleet, node_ref, refusal, stand_in_ref
 
@@ -182,3 +190,32 @@ def test_a_concurrent_repeat_hears_the_refusal_too(cloud, fleet):
     for call in calls:
         with refusal("FAILED_PRECONDITION", "locked"):
             call.wait(0)
+
+
+def test_a_throttled_order_holds_back_no_removal(cloud, fleet):
+    cloud.write_script.append(Throttled("429", retry_after=40))
+    fleet.order(1)
+    fleet.write()
+    fleet.condemn(FIRST)
+    fleet.run(2)
+    assert cloud.writes == [("size", 4), ("delete", [FIRST])]
+
+
+def test_a_throttled_read_holds_back_every_write(cloud, fleet):
+    cloud.read_script.append(Throttled("429", retry_after=40))
+    fleet.order(1)
+    fleet.write()
+    fleet.condemn(FIRST)
+    fleet.run(39)
+    assert cloud.writes == []
+
+
+def test_a_read_from_before_the_last_two_writes_is_set_aside(cloud, fleet):
+    before = cloud.snapshot()
+    fleet.condemn(FIRST)
+    fleet.write()
+    fleet.order(1)
+    fleet.write()
+    cloud.snapshot = lambda: before
+    fleet.poll()
+    assert (states(fleet)[FIRST], len(fleet.placeholders())) == (InstanceState.DELETING, 1)

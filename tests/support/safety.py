@@ -85,9 +85,11 @@ class World(ABC):
 
 
 class Safety(RuleBasedStateMachine):
-    def __init__(self, world_class):
+    limit = MAX
+
+    def __init__(self, world_class, clock=None):
         super().__init__()
-        self.clock = FakeClock()
+        self.clock = clock or FakeClock()
         self.world = world_class(self.clock)
         self.id = self.world.group_id
         self.known, self.may_go = set(), set()
@@ -127,7 +129,7 @@ class Safety(RuleBasedStateMachine):
         before = self.fleet.group(self.id).target
         if self.admit(lambda: self.fleet.grow(self.id, delta, "test"), patient):
             self.granted += delta
-            assert self.fleet.group(self.id).target == before + delta <= MAX
+            assert self.fleet.group(self.id).target == before + delta <= self.limit
         if at_once:
             self.write()
 
@@ -152,13 +154,15 @@ class Safety(RuleBasedStateMachine):
         nodes = [stand_in_ref(i) if group_of_placeholder(i) else node_ref(i) for i in sorted(ids)]
         if self.admit(lambda: self.fleet.remove(self.id, nodes, "test"), patient):
             self.world.named(ids)
-            # The machine that was listed under the id, not a later one that reuses it.
-            truth = self.world.machines()
             for machine in view.machines.values():
                 if machine.provider_id in ids:
-                    self.may_go.add(machine.uid or truth.get(machine.provider_id))
+                    self.permit(machine)
         if at_once:
             self.write()
+
+    def permit(self, machine):
+        """The machine that was listed under the id, not a later one that reuses it."""
+        self.may_go.add(machine.uid or self.world.machines().get(machine.provider_id))
 
     @rule()
     def callers_reach_their_deadline(self):
@@ -226,12 +230,13 @@ class Safety(RuleBasedStateMachine):
     @invariant()
     def no_machine_goes_unless_named(self):
         present = set(self.world.machines().values())
-        assert self.known - present <= self.may_go
+        lost = self.known - present - self.may_go
+        assert not lost, f"lost without being named: {sorted(lost)}"
         self.known |= present
 
     @invariant()
     def nothing_is_bought_twice(self):
-        assert self.world.raised() <= self.granted
+        assert self.world.raised() <= self.granted, "bought more than was granted"
 
     @invariant()
     def the_list_matches_the_target(self):
@@ -256,29 +261,37 @@ class Safety(RuleBasedStateMachine):
         self.world.heal()
         self.callers_reach_their_deadline()
         state = self.fleet.state(self.id)
-        for _ in range(40):
+        for turn in range(40):
             self.write()
-            self.world.progress()
+            self.cloud_progresses()
             self.time_passes(20)
             self.fleet.poll()
             self.no_machine_goes_unless_named()
-            # As the autoscaler does with capacity that failed.
-            if failed := [stand_in_ref(entry.id) for entry in self.entries() if entry.failure]:
+            # As the autoscaler does with capacity that failed, or that the cloud never fills.
+            overdue = turn >= 20 and self.world.size() > len(self.world.machines())
+            if failed := [
+                stand_in_ref(entry.id)
+                for entry in self.entries()
+                if entry.failure or (overdue and group_of_placeholder(entry.id))
+            ]:
                 self.may_go |= {self.world.machines().get(node.provider_id) for node in failed}
                 self.admit(lambda failed=failed: self.fleet.remove(self.id, failed, "test"), False)
-            elif not state.view.busy and state.view.target == self.world.size():
+            elif state.view.target == self.world.size() and not (
+                state.view.busy or self.poller.outage(state)
+            ):
                 break
         self.nothing_is_bought_twice()
-        assert not state.writes
-        assert {entry.id for entry in self.entries()} == self.world.machines().keys()
+        assert not state.writes, "writes are still open"
+        listed = {entry.id for entry in self.entries()}
+        assert listed == self.world.machines().keys(), "the list differs from the cloud's"
 
     def an_order_is_filled(self):
         """Doing nothing at all would be safe too."""
         size = self.world.size()
-        if size < MAX:
+        if size < self.limit:
             self.increase(delta=1, patient=False, at_once=False)
             self.converge()
-            assert len(self.world.machines()) == size + 1
+            assert len(self.world.machines()) == size + 1, "an order was not filled"
 
 
 def check_safety(world_class, examples=200, steps=50, shrink=True):

@@ -1,8 +1,8 @@
 """Comparing reads of one group with each other, and with what was written."""
 
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from scalebridge.backend import Clock, Group, Instance, InstanceState
 
@@ -21,15 +21,35 @@ class Moment:
         return cls(next(_order), clock.monotonic())
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Expectation:
-    """Until `until`, a read that does not show the last write is taken to be lagging."""
+    """What reads must show of a write. Until `until`, one that does not is taken to be lagging."""
 
-    shown_by: Callable[[Group], bool]
-    until: float
+    base: Group
+    """The read that the write was built on."""
+
+    until: float = 0.0
+    least_target: int = 0
+    most_unfilled: float = math.inf
+    gone: frozenset[tuple[str, str]] = frozenset()
 
     def rejects(self, group: Group, began: Moment) -> bool:
-        return began.time < self.until and not self.shown_by(group)
+        return began.time < self.until and not (
+            shows_growth(self.base, self.least_target - self.base.target, group)
+            and group.unfilled <= self.most_unfilled
+            and self.gone.isdisjoint(live(group))
+        )
+
+    def followed_by(self, later: "Expectation") -> "Expectation":
+        """Reads can go back past several writes, so each binds as far as later ones allow."""
+        base = later.base
+        cancelled = max(base.unfilled - later.most_unfilled, 0)
+        ordered = max(later.least_target - base.target, 0)
+        return replace(
+            self,
+            least_target=min(self.least_target, int(base.target - cancelled - len(later.gone))),
+            most_unfilled=max(self.most_unfilled, base.unfilled + ordered),
+        )
 
 
 def identity(instance: Instance) -> tuple[str, str]:

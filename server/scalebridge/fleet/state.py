@@ -59,8 +59,8 @@ class GroupState:
         """How long the autoscaler waits for this group's machines, once a call has shown it."""
 
         self.sending = False
-        self.throttled_until = -math.inf
-        self._expectation: Expectation | None = None
+        self._throttled_until: dict[str, float] = {}
+        self._expectations: list[Expectation] = []
         self._written_at = began
 
         self._policy = policy
@@ -81,7 +81,7 @@ class GroupState:
             return False
         if began.order < self.read_at.order and not (fresh and self._agrees(group)):
             return False
-        if self._expectation and self._expectation.rejects(group, began):
+        if any(expectation.rejects(group, began) for expectation in self._expectations):
             return False
 
         before, self.group = self.group, group
@@ -102,7 +102,16 @@ class GroupState:
 
     def wrote(self, expectation: Expectation) -> None:
         self._written_at = Moment.now(self.clock)
-        self._expectation = expectation
+        earlier = (each for each in self._expectations if each.until > self._written_at.time)
+        self._expectations = [*(each.followed_by(expectation) for each in earlier), expectation]
+
+    def throttle(self, allowance: str, seconds: float) -> None:
+        """Hold back the writes that draw on an allowance. All of them draw on "read"."""
+        self._throttled_until[allowance] = self.clock.monotonic() + seconds
+
+    def due(self, write: Write) -> float:
+        ends = (self._throttled_until.get(key, -math.inf) for key in ("read", write.allowance))
+        return max(write.due, *ends)
 
     def describe(self, result: Machine | BackendError) -> None:
         if isinstance(result, BackendError):
@@ -163,8 +172,8 @@ class GroupState:
 
     def expire(self) -> None:
         """Give up writes that can no longer be sent in time."""
-        earliest = max(self.clock.monotonic(), self.throttled_until)
-        late = [w for w in self.writes if not w.at_cloud and max(earliest, w.due) > w.expires]
+        now = self.clock.monotonic()
+        late = [w for w in self.writes if not w.at_cloud and max(now, self.due(w)) > w.expires]
         for write in late:
             reason = explain(write.error) if write.error else "the cloud is slow or throttling"
             message = f"group {self.id}: the write could not be sent in time: {reason}"
@@ -221,7 +230,13 @@ class GroupState:
 
     def _review_removal(self, write: Removal, fresh: bool) -> None:
         known = self.roster.machines
-        write.machines = {k: m for k, m in write.machines.items() if self.roster.find(k, m)}
+        write.machines = {
+            key: named
+            for key, named in write.machines.items()
+            if (found := self.roster.find(key, named))
+            # One that was named with nothing to know it by is at least not younger than that.
+            and (named.uid or named.created_at or (found.created_at or 0) <= write.named_at)
+        }
         for key in write.unlisted & known.keys():
             if (known[key].created_at or 0) <= write.named_at:  # or the id has been reused since
                 write.machines[key] = known[key]

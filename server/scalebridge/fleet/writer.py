@@ -3,7 +3,7 @@
 import threading
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import structlog
 
@@ -20,13 +20,7 @@ from scalebridge.backend import (
     Unavailable,
 )
 from scalebridge.fleet.admission import check_maximum, check_minimum
-from scalebridge.fleet.readings import (
-    Expectation,
-    Moment,
-    identity,
-    live,
-    shows_growth,
-)
+from scalebridge.fleet.readings import Expectation, Moment, identity
 from scalebridge.fleet.refusal import Refusal, explain
 from scalebridge.fleet.slots import Stage
 from scalebridge.fleet.state import GROWTH_LIFE, REMOVAL_LIFE, GroupState
@@ -45,7 +39,7 @@ _TRIES_WHILE_CALLER_WAITS = 3
 class Send:
     writes: list[Write]
     call: Callable[[], None]
-    shown_by: Callable[[Group], bool]
+    expectation: Expectation
     on_accepted: Callable[[], None] = lambda: None
 
 
@@ -92,7 +86,7 @@ class Writer:
         while True:
             with state.lock:
                 while (waiting := self._sendable()) and not self._due():
-                    due = max(min(write.due for write in waiting), state.throttled_until)
+                    due = min(map(state.due, waiting))
                     self._changed.wait(min(due - state.clock.monotonic(), 60))
                 if not waiting:
                     self._running = False
@@ -111,7 +105,7 @@ class Writer:
 
     def _due(self) -> list[Write]:
         now = self._state.clock.monotonic()
-        return [w for w in self._sendable() if max(w.due, self._state.throttled_until) <= now]
+        return [write for write in self._sendable() if self._state.due(write) <= now]
 
     def _plan(self, write: Write, read: Group | BackendError, began: Moment) -> Send | None:
         state = self._state
@@ -119,7 +113,7 @@ class Writer:
             # A read cannot leave a write in doubt, whatever the backend calls its failure.
             if isinstance(read, OutcomeUnknown):
                 read = Unavailable(str(read), code=read.code)
-            self._set_back(write, read)
+            self._set_back(write, read, allowance="read")
             return None
         if not state.adopt(read, began, fresh=True):
             self._set_back(write, Conflict("the cloud's reads lag behind the last write"))
@@ -156,7 +150,7 @@ class Writer:
         return Send(
             writes=[write],
             call=lambda: state.gateway.grow(group, count, write.request_id),
-            shown_by=lambda read: shows_growth(group, count, read),
+            expectation=Expectation(base=group, least_target=group.target + count),
             on_accepted=lambda: state.slots.move(write.slots, Stage.ORDERED),
         )
 
@@ -194,13 +188,12 @@ class Writer:
         if not named:
             return None
         instances = list(named.values())
-        identities = {identity(instance) for instance in instances}
         # A request id stands for one exact request, and a batch is put together anew each time.
         request_id = str(uuid.uuid4())
         return Send(
             writes=batch,
             call=lambda: state.gateway.remove(group, instances, request_id),
-            shown_by=lambda read: identities.isdisjoint(live(read)),
+            expectation=Expectation(base=group, gone=frozenset(map(identity, instances))),
         )
 
     def _plan_cancellation(self, write: Write, group: Group) -> Send:
@@ -209,7 +202,7 @@ class Writer:
         return Send(
             writes=[write],
             call=lambda: state.gateway.cancel(group, len(slots), request_id),
-            shown_by=lambda read: read.unfilled <= group.unfilled - len(slots),
+            expectation=Expectation(base=group, most_unfilled=group.unfilled - len(slots)),
             on_accepted=lambda: state.slots.drop(slots),
         )
 
@@ -226,10 +219,10 @@ class Writer:
             state.sending = False
             now, lag = state.clock.monotonic(), state.gateway.backend.read_lag
             if error is None:
-                state.wrote(Expectation(send.shown_by, now + lag))
+                state.wrote(replace(send.expectation, until=now + lag))
                 send.on_accepted()
             elif isinstance(error, OutcomeUnknown):
-                state.wrote(Expectation(send.shown_by, now + max(lag, SETTLE_TIME)))
+                state.wrote(replace(send.expectation, until=now + max(lag, SETTLE_TIME)))
                 log.warning("outcome unknown, reading again", group=state.id, reason=explain(error))
             for write in send.writes:
                 if error is None:
@@ -268,14 +261,14 @@ class Writer:
         else:
             self._set_back(write, error)
 
-    def _set_back(self, write: Write, error: BackendError) -> None:
+    def _set_back(self, write: Write, error: BackendError, allowance: str = "") -> None:
         """Nothing was written: try again later, or give up if trying cannot help."""
         state, now = self._state, self._state.clock.monotonic()
         write.error = error
         write.delays += 1
         write.due = now + min(0.05 * 2 ** min(write.delays, 10), _LONGEST_DELAY)
         if isinstance(error, Throttled):
-            state.throttled_until = now + (error.retry_after or _DEFAULT_THROTTLE)
+            state.throttle(allowance or write.allowance, error.retry_after or _DEFAULT_THROTTLE)
         elif isinstance(error, Conflict):
             pass
         elif isinstance(write, Cancellation):

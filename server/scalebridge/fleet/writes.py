@@ -46,6 +46,9 @@ class Ticket:
 class Write:
     operation: ClassVar[str]
 
+    allowance: ClassVar[str] = "resize"
+    """Clouds throttle each kind of request apart."""
+
     caller: str
     expires: float
     """It is not sent after this."""
@@ -79,6 +82,7 @@ class Growth(Write):
 @dataclass(eq=False, kw_only=True)
 class Removal(Write):
     operation = "remove"
+    allowance = "remove"
 
     machines: dict[str, Instance]
     """By key, as they were when named: a cloud may give the same id to another machine."""

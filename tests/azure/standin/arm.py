@@ -24,9 +24,9 @@ _COMPUTE = re.compile(r"(/subscriptions/[^/]+/resourceGroups/[^/]+/providers/[^/
 
 
 class Azure(Server):
-    def __init__(self, clock, certificate, ca_file):
-        super().__init__(certificate)
-        self.entra = Entra(certificate)
+    def __init__(self, clock, certificate, ca_file, urls=(None, None)):
+        super().__init__(certificate, urls[0])
+        self.entra = Entra(certificate, urls[1])
         self.clock, self.ca_file = clock, ca_file
         self.audience = self.url
         self.sets = []

@@ -18,8 +18,8 @@ FEDERATED_TOKEN = "dummy.service-account.token"
 
 
 class Entra(Server):
-    def __init__(self, certificate=None):
-        super().__init__(certificate)
+    def __init__(self, certificate=None, url=None):
+        super().__init__(certificate, url)
         self.tokens = {}  # to the audience each was issued for
         self.public_key = None
 

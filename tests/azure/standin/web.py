@@ -20,6 +20,11 @@ class Request:
     headers: object
     content: bytes
 
+    @classmethod
+    def of(cls, method, url, headers, content):
+        parts = urlsplit(url)
+        return cls(method, unquote(parts.path), dict(parse_qsl(parts.query)), headers, content)
+
     def matches(self, method, pattern):
         return self.method == method and re.search(pattern, self.path)
 
@@ -29,6 +34,11 @@ class Response:
     status: int
     body: object = None
     headers: dict = field(default_factory=dict)
+
+    def content(self):
+        if isinstance(self.body, bytes):
+            return self.body
+        return b"" if self.body is None else json.dumps(self.body).encode()
 
 
 def error(status, code, message="", **headers):
@@ -55,10 +65,16 @@ class Fault:
 class Server:
     """Subclasses implement `handle`. A reply of None closes the connection."""
 
-    def __init__(self, certificate=None):
+    def __init__(self, certificate=None, url=None):
+        """With a `url` it opens no socket, and its user hands each request to `respond`."""
         self.lock = threading.RLock()
         self.requests, self.faults = [], []
         self.released = threading.Event()
+        self.url, self._http = url, None
+        if not url:
+            self._listen(certificate)
+
+    def _listen(self, certificate):
         self._http = _Http(("127.0.0.1", 0), _Handler)
         self._http.owner, self._http.tls = self, None
         if certificate:
@@ -83,8 +99,9 @@ class Server:
 
     def close(self):
         self.released.set()
-        self._http.shutdown()
-        self._http.server_close()
+        if self._http:
+            self._http.shutdown()
+            self._http.server_close()
 
     def respond(self, request):
         def handle(request):
@@ -118,16 +135,12 @@ class _Handler(BaseHTTPRequestHandler):
     wbufsize = -1
 
     def serve(self):
-        parts = urlsplit(self.path)
         content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        query = dict(parse_qsl(parts.query))
-        request = Request(self.command, unquote(parts.path), query, self.headers, content)
+        request = Request.of(self.command, self.path, self.headers, content)
         if (response := self.server.owner.respond(request)) is None:
             self.close_connection = True
             return
-        body = response.body
-        if not isinstance(body, bytes):
-            body = b"" if body is None else json.dumps(body).encode()
+        body = response.content()
         self.send_response(response.status)
         headers = {"Content-Type": "application/json; charset=utf-8", "Content-Length": len(body)}
         for name, value in (headers | response.headers).items():

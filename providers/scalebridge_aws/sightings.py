@@ -1,0 +1,83 @@
+"""Tells when a group's description is older than something else that is known.
+
+AWS's reads can trail and go back in time, and its writes take no condition. The scaling
+activities are the one witness that outlives a restart.
+"""
+
+import math
+import threading
+from collections.abc import Sequence
+
+from scalebridge.backend import Clock, Conflict, InstanceState
+from scalebridge_aws.activities import LISTING_LAG, Activity
+from scalebridge_aws.asg import AutoScalingGroup
+
+_MEMORY = 300.0
+# How long a request whose reply was lost may still be on its way.
+ON_ITS_WAY = 10.0
+
+
+class Sightings:
+    """For each machine of one group, a time by which it had come, and one by which it had gone."""
+
+    def __init__(self, clock: Clock, read_lag: float) -> None:
+        self._clock = clock
+        self._read_lag = read_lag
+        self._lock = threading.Lock()
+        self._came: dict[str, float] = {}
+        self._went: dict[str, float] = {}
+        # The desired capacity before a write whose outcome is unknown, and when that lands at last.
+        self._replaced = (-1, -math.inf)
+
+    def observe(self, group: AutoScalingGroup) -> None:
+        now = self._clock.monotonic()
+        with self._lock:
+            for member in group.instances:
+                if member.state is InstanceState.DELETING:
+                    self._went.setdefault(member.instance_id, now)
+                elif member.state:
+                    self._came.setdefault(member.instance_id, now)
+            for key in self._came.keys() - group.live:
+                if self._came[key] + LISTING_LAG <= group.asked_at:
+                    del self._came[key]
+                    self._went.setdefault(key, now)
+            self._went = {key: at for key, at in self._went.items() if now < at + _MEMORY}
+
+    def record(self, group: AutoScalingGroup, activities: Sequence[Activity]) -> None:
+        now = self._clock.monotonic()
+        with self._lock:
+            for each in activities:
+                age = max(group.seen_at - each.started, 0)
+                if each.instance_id and not each.failed and age < LISTING_LAG:
+                    if each.is_launch:
+                        self._came.setdefault(each.instance_id, now - age)
+                    elif each.is_termination:
+                        self._went.setdefault(each.instance_id, now - age)
+
+    def may_have_terminated(self, instance_id: str) -> None:
+        """It may land at the last moment, reads may trail that, and a repeat is not harmless."""
+        with self._lock:
+            self._went[instance_id] = self._clock.monotonic() + ON_ITS_WAY
+
+    def may_have_resized(self, group: AutoScalingGroup) -> None:
+        self._replaced = group.desired_capacity, self._clock.monotonic() + ON_ITS_WAY
+
+    def has_gone(self, group: AutoScalingGroup, instance_id: str) -> bool:
+        """Whether it went so lately that this description may be from before."""
+        return self._went.get(instance_id, -math.inf) + self._read_lag > group.asked_at
+
+    def require_current(self, group: AutoScalingGroup) -> None:
+        """A machine that is counted after it has gone would be bought again, or removed again."""
+        if gone := [key for key in group.live if self.has_gone(group, key)]:
+            raise Conflict(f"AWS does not show the termination of {min(gone)} yet")
+        desired, landed_by = self._replaced
+        if group.desired_capacity == desired and group.asked_at < landed_by + self._read_lag:
+            raise Conflict("AWS may yet show a desired capacity that was sent with no reply")
+
+    def require_room(self, group: AutoScalingGroup, size: int) -> None:
+        """The size must also hold the machines that the description leaves out."""
+        listed = {member.instance_id for member in group.instances}
+        with self._lock:
+            hidden = self._came.keys() - listed - self._went.keys()
+        if hidden and len(group.live) + len(hidden) > size:
+            raise Conflict(f"AWS is launching {min(hidden)}, and does not list it yet")

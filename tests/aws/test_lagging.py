@@ -1,0 +1,94 @@
+"""Reads that trail writes or go back in time, also across a restart."""
+
+import pytest
+
+from scalebridge.backend import Conflict, OutcomeUnknown
+from tests.aws.cloud import ACTIVITIES, RESIZE, TERMINATE, provider_id
+from tests.aws.wire import AwsError, Hangup
+
+
+def test_a_delete_repeated_after_a_restart_is_not_sent_twice(cloud, start):
+    asg = cloud.add(size=3)
+    doomed = provider_id(asg.live[2])
+    cloud.lag(14)
+    for seconds in (1, 30):
+        fleet = start()
+        fleet.condemn(doomed)
+        fleet.run(seconds)
+    assert (len(cloud.sent(TERMINATE)), asg.desired, asg.victims) == (1, 2, [])
+
+
+@pytest.mark.parametrize(("change", "written"), [(3, 7), (-2, 2)], ids=["up", "down"])
+def test_growth_after_a_restart_waits_for_what_the_activities_show(cloud, start, change, written):
+    asg = cloud.add(size=3)
+    cloud.lag(14)
+    asg.desired += change
+    asg.progress()
+    asg.victims.clear()
+    fleet = start()
+    fleet.order(1)
+    fleet.run(30)
+    assert (cloud.sizes_written(), asg.victims) == ([written], [])
+
+
+def test_a_first_write_waits_only_if_the_activities_fail(cloud, clock, connect):
+    cloud.add()
+    backend = connect()
+    backend.grow(backend.read_group("a"), 1, "id")
+    clock.sleep(1)
+    cloud.script[ACTIVITIES] += [AwsError("Oops", status=500)] * 2
+    with pytest.raises(Conflict, match="just after a start"):
+        backend.grow(backend.read_group("a"), 1, "id")
+    clock.sleep(25)
+    backend.grow(backend.read_group("a"), 1, "id")
+    assert cloud.sizes_written() == [1, 2]
+
+
+def test_denied_activities_hold_up_no_write(cloud, connect):
+    cloud.add()
+    cloud.script[ACTIVITIES].append(AwsError("AccessDenied", status=403))
+    backend = connect()
+    backend.grow(backend.read_group("a"), 1, "id")
+    assert cloud.sizes_written() == [1]
+
+
+def test_a_read_that_goes_back_before_a_launch_is_not_built_on(cloud, connect):
+    asg, backend = cloud.add(size=1), connect()
+    cloud.lag(0)
+    asg.desired = 4
+    asg.progress()
+    asg.activities.clear()
+    backend.list_groups()
+    cloud.stale_until = cloud.now() + 5
+    with pytest.raises(Conflict, match="does not list it yet"):
+        backend.grow(backend.read_group("a"), 1, "id")
+
+
+@pytest.mark.parametrize("action", [RESIZE, TERMINATE])
+def test_a_write_that_lands_late_is_not_repeated_while_reads_hide_it(cloud, start, action):
+    asg, fleet, on_its_way = cloud.add(size=3), start(), []
+
+    def delay(carry_out):
+        on_its_way.append(carry_out)
+        raise Hangup
+
+    cloud.script[action].append(delay)
+    if action == RESIZE:
+        fleet.order(1)
+    else:
+        fleet.condemn(provider_id(asg.live[2]))
+    fleet.run(9)
+    cloud.lag(14)
+    on_its_way.pop()()
+    asg.activities.clear()
+    fleet.run(30)
+    assert (len(cloud.sent(action)), asg.victims, fleet.target()) == (1, [], asg.desired)
+
+
+def test_half_a_batch_is_an_unknown_outcome(cloud, connect):
+    cloud.add(size=3)
+    cloud.script[TERMINATE] += [None, AwsError("Throttling")]
+    backend = connect()
+    group = backend.read_group("a")
+    with pytest.raises(OutcomeUnknown, match="after 1 of 3"):
+        backend.remove(group, group.instances, "id")

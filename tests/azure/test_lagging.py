@@ -1,0 +1,91 @@
+"""Lists that trail the set or lack fields, also across a restart."""
+
+import pytest
+
+from scalebridge.backend import Conflict, Unavailable
+from tests.azure.calls import grow, later, listing, polled, remove, states
+from tests.azure.standin.arm import SETS, VMS
+from tests.azure.standin.web import Response
+from tests.support.fleet import SteppedFleet
+
+
+@pytest.mark.parametrize("gone", [1, 3], ids=["one", "all"])
+@pytest.mark.parametrize("flexible", [False, True])
+def test_vms_deleted_just_before_a_restart_are_not_bought_again(
+    azure, clock, connect, flexible, gone
+):
+    pool = azure.add_set(vms=3, flexible=flexible)
+    pool.freeze_vm_list()
+    remove(connect(), *range(gone))
+    backend = connect()
+    with pytest.raises(Conflict, match="VM list"):
+        grow(backend, 1)
+    pool.frozen_vms = None
+    pool.finish()
+    clock.sleep(5)
+    grow(backend, 1)
+    assert pool.written == [4 - gone]
+
+
+def test_an_eviction_that_the_list_hides_is_not_added_to_a_running_order(azure, backend):
+    pool = azure.add_set(vms=2)
+    grow(backend, 2)
+    pool.freeze_vm_list()
+    pool.evict(pool.live[0])
+    with pytest.raises(Conflict, match="VM list"):
+        grow(backend, 1)
+    pool.frozen_vms = None
+    later(backend, 1)
+    later(backend, 7)
+    grow(backend, 1)
+    assert pool.written == [4, 4]
+
+
+def test_a_vm_listed_without_a_state_goes_on_deleting(azure, backend):
+    pool = azure.add_set(vms=2)
+    pool.resize(1)
+    polled(backend)
+    pool.omits = ("provisioningState",)
+    assert states(later(backend, 5)) == ["running", "deleting"]
+
+
+def test_a_set_listed_without_its_tags_is_asked_for_by_name(azure, backend):
+    pool = azure.add_set()
+    polled(backend)
+    azure.fail("GET", SETS, Response(200, {"value": [pool.document() | {"tags": {}}]}))
+    assert list(listing(backend)) == ["pool"]
+    pool.tags.clear()
+    assert not listing(backend)
+
+
+@pytest.mark.parametrize(("path", "bound"), [(SETS, "_MOST_SETS"), (VMS, "_MOST_VMS")])
+def test_full_pages_without_end_are_cut_short(azure, backend, monkeypatch, path, bound):
+    def endless(request, handle):
+        link = f"{azure.url}{request.path}?api-version=1&page={len(azure.requests)}"
+        return Response(200, handle(request).body | {"nextLink": link})
+
+    monkeypatch.setattr(f"scalebridge_azure.inventory.{bound}", 3)
+    azure.add_set(vms=1)
+    azure.fail("GET", path, endless, times=9)
+    with pytest.raises(Unavailable, match="never end"):
+        backend.list_groups() if path == SETS else backend.read_group("pool")
+    assert len(azure.seen("GET", path)) == 4
+
+
+@pytest.mark.parametrize("bare", ["first list", "when named", "when sent"])
+def test_a_list_without_vm_ids_does_not_pass_a_removal_to_another_vm(azure, clock, backend, bare):
+    pool, missing = azure.add_set(vms=2, reuses_ids=True), ("vmId", "timeCreated")
+    pool.omits = missing if bare == "first list" else ()
+    fleet = SteppedFleet(backend)
+    pool.omits = () if bare == "when sent" else missing
+    pool.version += 1
+    fleet.poll()
+    fleet.condemn(pool.provider_ids()[0], group_id="pool")
+    clock.sleep(1)
+    del pool.vms["0"]
+    pool.add_vm()
+    pool.omits = missing if bare == "when sent" else ()
+    fleet.run(5)
+    pool.omits = ()
+    fleet.run(20)
+    assert (pool.deletions, fleet.target("pool")) == ([], 2)

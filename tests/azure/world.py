@@ -1,0 +1,233 @@
+"""The stand-in as a world for fault schedules, reached through the real SDK with no socket."""
+
+import copy
+import io
+import json
+import threading
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+from unittest.mock import patch
+from urllib.parse import urlencode
+
+import requests
+import urllib3
+from requests.structures import CaseInsensitiveDict
+
+from scalebridge.backend import Context
+from scalebridge_azure import AzureBackend, AzureSettings
+from tests.azure.standin.arm import DELETE, OPERATION, SET, SETS, VIEW, VMS, Azure
+from tests.azure.standin.web import Request, error
+from tests.support.safety import MIN
+from tests.support.schedules import WiredWorld
+from tests.support.weather import NoReply, Reply
+
+URLS = ("https://127.0.0.1:1", "https://127.0.0.1:2")
+KINDS = {
+    "sets": ("GET", SETS),
+    "set": ("GET", SET),
+    "VMs": ("GET", VMS),
+    "VM": ("GET", "/virtualMachines/"),
+    "view": ("GET", VIEW),
+    "operation": ("GET", OPERATION),
+    "resize": ("PATCH", SET),
+    "delete": ("POST", DELETE),
+}
+NO_REPLY = {
+    "refused": requests.ConnectTimeout,
+    "reset": lambda: requests.ConnectionError(urllib3.exceptions.ProtocolError("reset")),
+    "timeout": requests.ReadTimeout,
+}
+REFUSALS = {"conflict": error(409, "Conflict"), "denied": error(403, "AuthorizationFailed")}
+MOODS = {
+    "stock-out": {"stock": 0, "after_shortage": "keeps capacity"},
+    "stock-out, rolled back": {"stock": 0, "after_shortage": "rolls back"},
+    "stock-out, failed VMs": {"stock": 0, "after_shortage": "leaves failed VMs"},
+    "no quota": {"quota": 0},
+    "capacity lags": {"capacity_lags": True},
+    "deletions fail": {"delete_error": "InternalExecutionError"},
+}
+
+
+class _InlineThread(threading.Thread):
+    def start(self):
+        self.run()
+
+
+@contextmanager
+def _wired(world):
+    def request(session, method, url, *, headers=None, data=None, **_):
+        reply = world.send(method, url, CaseInsensitiveDict(headers), data)
+        response = requests.Response()
+        response.status_code, response.url = reply.status, url
+        response.headers.update({"Content-Type": "application/json"} | reply.headers)
+        response.raw = io.BytesIO(reply.body)
+        return response
+
+    inline = SimpleNamespace(**vars(threading) | {"Thread": _InlineThread})
+    with (
+        patch.object(requests.Session, "request", request),
+        patch("scalebridge_azure.relister.threading", inline),
+    ):
+        yield
+
+
+class AzureWorld(WiredWorld):
+    reads = ("sets", "set", "VMs", "VM", "view", "operation", "SKUs", "token")
+    # The ETag guards a capacity however late it lands. A deletion has no guard.
+    writes = {"resize": 90, "delete": 10}
+    longest_lag = AzureBackend.read_lag
+    faults = (*REFUSALS, *MOODS, "VMs start", "VMs start", "tokens expire", "tokens expire")
+
+    def __init__(self, ca_file, flexible, run, start, limit):
+        super().__init__(run, start, limit)
+        self.azure = Azure(self.clock, None, ca_file, URLS)
+        self.azure.page_size = 40 if run.crowded else self.random.choice([4, 100])
+        self.azure.skus = [sku for sku in self.azure.skus if sku["name"] == "Standard_D4s_v5"]
+        self.azure.update_status = self.random.choice([200, 202])
+        self.set = self.azure.add_set(
+            self.group_id, start, bounds=(MIN, limit), flexible=flexible, reuses_ids=not flexible
+        )
+        self.record()
+        self.clock.sleep(100)
+        self.wiring = ExitStack()
+        self.wiring.enter_context(_wired(self))
+
+    def close(self):
+        self.wiring.close()
+
+    def backend(self):
+        settings = AzureSettings.model_validate(self.azure.settings())
+        return AzureBackend(settings, Context(clock=self.clock))
+
+    def machines(self):
+        return {self.set.provider_id(vm): vm.uid for vm in self.set.live}
+
+    def size(self):
+        return self.set.capacity
+
+    def raised(self):
+        return self.set.raised
+
+    def snapshot(self):
+        then = copy.copy(self.set)
+        then.vms = {name: copy.copy(vm) for name, vm in then.vms.items()}
+        return then
+
+    def progress(self):
+        self.set.finish()
+        self.set.uncounted = 0
+
+    def evict(self, provider_id):
+        self.set.evict(self.set.vms[provider_id.rpartition("/")[2]])
+        self.set.uncounted = 0
+
+    def add(self):
+        self.resize(self.set.capacity + 1)
+
+    def resize(self, size):
+        # An order that is overtaken stands until Azure says so, like one that is rolled back.
+        if any(not operation.deletes for operation in self.set.running()):
+            self.set.raised -= max(self.set.capacity - max(size, len(self.set.live)), 0)
+        self.set.resize(size)
+
+    def inject(self, fault):
+        if fault in REFUSALS:
+            self.azure.fail(*KINDS[self.random.choice(["resize", "delete"])], REFUSALS[fault])
+        elif fault in MOODS:
+            vars(self.set).update(MOODS[fault])
+        elif fault == "reads lag":
+            self.lag(self.random.choice([["VMs"], ["sets", "VMs"], self.reads[:5]]))
+        elif fault == "tokens expire":
+            self.azure.entra.tokens.clear()
+        elif self.set.running():
+            self.set.start_vms()
+
+    def heal(self):
+        self.azure.faults.clear()
+        vars(self.set).update(stock=None, quota=None, capacity_lags=False, delete_error=None)
+
+    # The wire
+
+    def send(self, method, url, headers, data):
+        content = urlencode(data) if isinstance(data, dict) else data or ""
+        request = Request.of(method, url, headers, content.encode())
+        kind = next((kind for kind, route in KINDS.items() if request.matches(*route)), "SKUs")
+        server = self.azure
+        if url.startswith(self.azure.entra.url):
+            kind, server = "token", self.azure.entra
+
+        def apply(attempt):
+            self.request = request
+            if kind in self.writes:
+                response = self._write(request, attempt)
+            else:
+                shown = self.history[self.shown(kind)][1]
+                self.azure.sets = [self.set if kind == "operation" else shown]
+                response = server.respond(request)
+                self.azure.sets = [self.set]
+                if attempt and kind == "VMs":
+                    page = response.body.get("value", ())
+                    listed = {vm.get("instanceId"): vm["properties"]["vmId"] for vm in page}
+                    attempt.basis = (attempt.basis or {}) | listed
+            return Reply(response.status, response.content(), dict(response.headers))
+
+        try:
+            return self.run.exchange(kind, apply)
+        except NoReply as failure:
+            raise NO_REPLY[failure.args[0]]() from None
+
+    def _write(self, request, attempt):
+        raised, sent = self.set.raised, json.loads(request.content)
+        # A deletion names an id and takes no condition. If the VM goes and its id is given to
+        # another, between the moment that the last list shows and this one, no client can know.
+        for name in sent.get("instanceIds", ()):
+            if (vm := self.set.vms.get(name)) and attempt.basis.get(name, vm.uid) != vm.uid:
+                self.run.may_go.add(vm.uid)
+        response = self.azure.respond(request)
+        self.record()
+        self.run.note(f"  = {sent}: {response.status}")
+        self.run.bought(attempt, self.set.raised - raised)
+        return response
+
+    def error(self, kind, status, retry_after=None):
+        limits = ["TooManyRequests", "SubscriptionRequestsThrottled"]
+        code = self.random.choice(limits) if status == 429 else "InternalServerError"
+        response = error(status, code, **{"Retry_After": retry_after} if retry_after else {})
+        return Reply(status, response.content(), response.headers)
+
+    def misshape(self, kind, reply):
+        document = json.loads(reply.body or "null")
+        fields = {}
+        for parent, key in sorted(_fields(document), key=lambda _: self.random.random()):
+            fields[key] = parent
+        if kind == "set":
+            # Without these it is a true description of a set that was taken out of discovery.
+            for key in ("tags", *self.set.tags):
+                fields.pop(key, None)
+        if fields:
+            key, parent = self.random.choice(list(fields.items()))
+            others = [v for v in (None, 7, "text", [], {}) if type(v) is not type(parent[key])]
+            if self.random.random() < 0.5:
+                del parent[key]
+            else:
+                parent[key] = self.random.choice(others)
+            self.run.note(f"  in {key}: {parent.get(key, 'missing')!r}")
+            reply.body = json.dumps(document).encode()
+        return reply
+
+    def prolong(self, kind, reply, looping):
+        document = json.loads(reply.body or "{}")
+        if "value" in document:
+            query = self.request.query | {"page": "again" if looping else self.run.requests}
+            document["nextLink"] = f"{self.azure.url}{self.request.path}?{urlencode(query)}"
+            reply.body = json.dumps(document).encode()
+        return reply
+
+
+def _fields(value):
+    if isinstance(value, dict):
+        yield from ((value, key) for key in value)
+        value = list(value.values())
+    if isinstance(value, list):
+        for each in value:
+            yield from _fields(each)
