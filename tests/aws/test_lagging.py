@@ -92,3 +92,11 @@ def test_half_a_batch_is_an_unknown_outcome(cloud, connect):
     group = backend.read_group("a")
     with pytest.raises(OutcomeUnknown, match="after 1 of 3"):
         backend.remove(group, group.instances, "id")
+
+
+def test_a_batch_that_is_cut_short_again_and_again_gets_done(cloud, start):
+    asg, fleet = cloud.add(size=8), start()
+    cloud.script[TERMINATE] += [None, AwsError("Throttling")] * 7
+    fleet.condemn(*map(provider_id, asg.live[1:]))
+    fleet.run(200, step=5)
+    assert (asg.desired, len(asg.live), asg.victims) == (1, 1, [])

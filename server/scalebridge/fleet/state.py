@@ -84,6 +84,7 @@ class GroupState:
         if any(expectation.rejects(group, began) for expectation in self._expectations):
             return False
 
+        self._expectations = [each for each in self._expectations if each.until > began.time]
         before, self.group = self.group, group
         self.read_at = max(began, self.read_at, key=lambda moment: moment.order)
         if _settings_of(before) != _settings_of(group):
@@ -246,8 +247,10 @@ class GroupState:
                 self._metrics.removals_abandoned.labels(self.id).inc()
                 log.warning("kept a machine that has joined since", group=self.id, machine=key)
         write.unlisted = set() if fresh else write.unlisted - known.keys()
-        if self.roster.live(write.machines):
+        if left := self.roster.live(write.machines):
             if write.at_cloud:
+                if len(left) < write.sent:
+                    write.failures = 0  # a batch that is cut short each time still gets done
                 self.removal_failed(write, Rejected("the cloud still lists the machine as live"))
         elif not write.unlisted:
             write.at_cloud, write.expires = True, self.clock.monotonic() + REMOVAL_LIFE

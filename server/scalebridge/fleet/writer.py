@@ -182,7 +182,7 @@ class Writer:
             except Refusal as refusal:
                 state.fail(write, refusal)
                 continue
-            write.at_cloud = True
+            write.at_cloud, write.sent = True, len(machines)
             batch.append(write)
             named.update(machines)
         if not named:

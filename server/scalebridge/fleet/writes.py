@@ -60,6 +60,9 @@ class Write:
     failures: int = 0
     error: BackendError | None = None
 
+    sent: int = 0
+    """How many machines it was last sent for."""
+
     accepted: bool = False
 
     at_cloud: bool = False
@@ -74,9 +77,6 @@ class Growth(Write):
 
     base: Group | None = None
     """The read behind a send whose outcome is unknown. That send may still land."""
-
-    sent: int = 0
-    """The count that was last sent."""
 
 
 @dataclass(eq=False, kw_only=True)
