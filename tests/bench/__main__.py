@@ -1,6 +1,7 @@
 """`make bench`. docs/performance.md has the method."""
 
 import argparse
+import gc
 import os
 import platform
 from pathlib import Path
@@ -28,6 +29,7 @@ def main():
     if "autoscaler" in options.parts and not options.autoscaler:
         parser.error("the part `autoscaler` needs --autoscaler PATH")
 
+    gc.disable()  # or its pauses would count as the servers'
     cores = len(os.sched_getaffinity(0))
     print(f"{cores} cores, Python {platform.python_version()}, grpcio {grpc.__version__}\n")
     print("| Figure | Result | Target |\n|---|---|---|")

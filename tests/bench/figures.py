@@ -85,15 +85,18 @@ def _slowest(ours, empty, is_done):
 
 
 def memory(options):
-    """Each loop replaces one group's three oldest nodes, and asks about that group's nodes."""
+    """Each loop asks about one group's nodes and replaces three, now and then by our own writes."""
     with scalebridge(NODES) as ours:
         client, samples = ours.process.client, []
         for number in range(options.loops):
             pool = f"pool{number % GROUPS:02}"
             members = ours.world.nodes(pool)
             ours.caller.time(ours.calls if number % 100 == 0 else loop_over(members))
-            client.increase(pool, 3)
-            client.delete(pool, *(node(each["providerID"], each["name"]) for each in members[:3]))
+            if number % 11:
+                ours.world.replace_oldest(pool, 3)
+            else:
+                client.increase(pool, 3)
+                client.delete(pool, *(node(n["providerID"], n["name"]) for n in members[:3]))
             if number % 250 == 0:
                 ours.world.expire_watch()
             if number % 10 == 0:

@@ -84,6 +84,14 @@ class World:
         for each in self._azure.sets:
             each.version += 1
 
+    def replace_oldest(self, pool, count):
+        """As Spot evictions and another writer would."""
+        (each,) = (each for each in self._azure.sets if each.name == pool)
+        with self._azure.lock:
+            for vm in each.live[:count]:
+                each.evict(vm)
+            each.resize(each.capacity + count)
+
     def expire_watch(self):
         self._kube.expire_history()
 

@@ -3,13 +3,28 @@
 import gc
 import sys
 
+# A full collection stops every thread, for a tenth of a second at 5,000 nodes. It finds little, so
+# it waits for a pause between the autoscaler's loops, unless these never pause.
+_COLLECT_EVERY, _PAUSE, _COLLECT_AT_LEAST_EVERY = 300.0, 2.0, 1800.0
+
 
 def favour_calls() -> None:
-    """Call it once everything is imported, and before any cloud has been read."""
-    # A call needs the GIL about ten times, and would wait the default 5 ms for it each time.
+    """Call it once everything is imported, then drive a `Collector`."""
+    # A call needs the GIL several times, and would wait the default 5 ms for it each time.
     sys.setswitchinterval(0.001)
-    # A full collection stops every thread, and most of it would go on the SDKs' classes.
     gc.collect()
-    gc.freeze()
-    # Above the objects in one page of a listing, which are freed without the collector's help.
-    gc.set_threshold(10_000, 3, 30)
+    gc.freeze()  # the SDKs' classes need never be looked at again
+    gc.set_threshold(700, 2, 2**30)  # small young generations, and no full collection unasked
+
+
+class Collector:
+    """Runs the full garbage collections. Times are on the monotonic clock."""
+
+    def __init__(self, now: float) -> None:
+        self._collected_at = now
+
+    def tend(self, now: float, called_at: float) -> None:
+        patience = _COLLECT_EVERY if now - called_at > _PAUSE else _COLLECT_AT_LEAST_EVERY
+        if now - self._collected_at > patience:
+            self._collected_at = now
+            gc.collect()

@@ -23,7 +23,7 @@ from scalebridge.cli.admin import AdminServer, Reply
 from scalebridge.cli.config import ConfigFile
 from scalebridge.cli.inspecting import REPORTS
 from scalebridge.cli.logs import configure_logging
-from scalebridge.cli.runtime import favour_calls
+from scalebridge.cli.runtime import Collector, favour_calls
 from scalebridge.cli.wiring import assemble
 from scalebridge.fleet.refusal import Refusal
 from scalebridge.fleet.secrets import Secrets
@@ -103,8 +103,10 @@ class Service:
     def wait(self) -> int:
         """Serve until told to stop, and return the exit status."""
         checked_at = time.monotonic()
+        collector = Collector(checked_at)
         while not self._stopping:
-            time.sleep(0.1)
+            time.sleep(0.2)
+            collector.tend(time.monotonic(), self._fleet.called_at)
             if self._fleet.fatal:
                 self._file.document.error(("backends",), self._fleet.fatal).show()
                 return 2
