@@ -26,8 +26,8 @@ class Sightings:
         self._lock = threading.Lock()
         self._came: dict[str, float] = {}
         self._went: dict[str, float] = {}
-        # The desired capacity before a write whose outcome is unknown, and when that lands at last.
-        self._replaced = (-1, -math.inf)
+        # Desired capacities that we have written over, each with a time by which that had landed.
+        self._replaced: dict[int, float] = {}
 
     def observe(self, group: AutoScalingGroup) -> None:
         now = self._clock.monotonic()
@@ -60,7 +60,16 @@ class Sightings:
             self._went[instance_id] = self._clock.monotonic() + ON_ITS_WAY
 
     def may_have_resized(self, group: AutoScalingGroup) -> None:
-        self._replaced = group.desired_capacity, self._clock.monotonic() + ON_ITS_WAY
+        self._replaced[group.desired_capacity] = self._clock.monotonic() + ON_ITS_WAY
+
+    def resized(self, group: AutoScalingGroup, size: int) -> None:
+        """In a read from before a cancellation, a launch can pass for it: both lower `unfilled`."""
+        now = self._clock.monotonic()
+        self._replaced = {
+            desired: at
+            for desired, at in (self._replaced | {group.desired_capacity: now}).items()
+            if desired > size and now < at + _MEMORY
+        }
 
     def has_gone(self, group: AutoScalingGroup, instance_id: str) -> bool:
         """Whether it went so lately that this description may be from before."""
@@ -70,9 +79,8 @@ class Sightings:
         """A machine that is counted after it has gone would be bought again, or removed again."""
         if gone := [key for key in group.live if self.has_gone(group, key)]:
             raise Conflict(f"AWS does not show the termination of {min(gone)} yet")
-        desired, landed_by = self._replaced
-        if group.desired_capacity == desired and group.asked_at < landed_by + self._read_lag:
-            raise Conflict("AWS may yet show a desired capacity that was sent with no reply")
+        if group.asked_at < self._replaced.get(group.desired_capacity, -math.inf) + self._read_lag:
+            raise Conflict("AWS does not show the last desired capacity that was sent yet")
 
     def require_room(self, group: AutoScalingGroup, size: int) -> None:
         """The size must also hold the machines that the description leaves out."""

@@ -172,6 +172,7 @@ class Writer:
         except OutcomeUnknown:
             self._sightings.may_have_resized(group)
             raise
+        self._sightings.resized(group, size)
 
 
 def _size(group: AutoScalingGroup) -> int:

@@ -100,3 +100,21 @@ def test_a_batch_that_is_cut_short_again_and_again_gets_done(cloud, start):
     fleet.condemn(*map(provider_id, asg.live[1:]))
     fleet.run(200, step=5)
     assert (asg.desired, len(asg.live), asg.victims) == (1, 1, [])
+
+
+def test_a_launch_does_not_pass_for_a_cancellation(cloud, start):
+    asg = cloud.add(size=3)
+    asg.desired = 6
+    fleet = start()
+
+    def launch_and_lag(carry_out):
+        asg.launch()
+        cloud.lag(10)
+        return carry_out()
+
+    cloud.script[RESIZE].append(launch_and_lag)
+    fleet.cancel("a", 1)
+    fleet.write()
+    fleet.order(1)
+    fleet.run(30)
+    assert cloud.sizes_written() == [5, 6]
