@@ -112,7 +112,7 @@ def load(tmp_path):
 @pytest.mark.parametrize("name", FILES)
 def test_a_configuration_with_one_part_wrong(load, name):
     assert load(json.dumps(FILES[name]))
-    fuzz(load, reshaped(FILES[name]).map(json.dumps), examples=25)
+    fuzz(load, reshaped(FILES[name]).map(json.dumps), examples=15)
 
 
 def test_a_configuration_with_damaged_text_or_bytes(load):

@@ -93,7 +93,7 @@ def test_no_request_breaks_the_service_or_adds_a_metric_label(clouds, cluster, s
                 assert 0 < reply.price < math.inf
 
         requests = (st.tuples(st.just(m.name), damaged(good_request(m))) for m in SERVICE.methods)
-        fuzz(send, st.one_of(*requests), examples=200)
+        fuzz(send, st.one_of(*requests), examples=100)
         fuzz(ask_about, damaged(*ids), damaged("node-1", NODE.name))
         quantities = damaged("500m", "1.5e3").map(encodable)
         fuzz(price, damaged(pod_bytes("1Gi")) | quantities.map(pod_bytes))

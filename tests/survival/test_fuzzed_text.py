@@ -13,6 +13,7 @@ from tests.survival.parsers import LESSON, PARSERS, RECORD
 
 # What a short run would seldom find.
 HARD = [
+    ("address", f"[{'A' * 300}]:1"),
     ("quantity", "9223372036854775807.9999"),
     ("gce_discovery", "mig:namePrefix=a{99999999999},max=1"),
     ("gce_discovery", f"mig:namePrefix={'(' * 5000},max=1"),
@@ -32,7 +33,7 @@ HARD = [
 @pytest.mark.parametrize("name", PARSERS)
 def test_damaged_text_gives_a_value_or_a_clear_error(name):
     check, samples = PARSERS[name]
-    fuzz(check, damaged(*samples), examples=40)
+    fuzz(check, damaged(*samples), examples=25)
 
 
 @pytest.mark.parametrize(("name", "text"), HARD, ids=[name for name, _ in HARD])

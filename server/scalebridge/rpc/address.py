@@ -20,7 +20,7 @@ class Address:
     @classmethod
     def parse(cls, text: object) -> Self:
         """Read `host:port`. With no host, as in `:8086`, it is every interface."""
-        pattern = r"(?:\[([0-9A-Fa-f:.]+)\]|([-\w.]{0,253})):([0-9]{1,5})"
+        pattern = r"(?:\[([0-9A-Fa-f:.]{1,45})\]|([-\w.]{0,253})):([0-9]{1,5})"
         match = re.fullmatch(pattern, str(text).strip(), re.ASCII)
         if not match or int(match[3]) > 65535:
             raise ValueError(f"{text!r} is not an address; write it like 127.0.0.1:8086")
