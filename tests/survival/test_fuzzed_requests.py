@@ -97,6 +97,10 @@ def test_no_request_breaks_the_service_or_adds_a_metric_label(clouds, cluster, s
         fuzz(ask_about, damaged(*ids), damaged("node-1", NODE.name))
         quantities = damaged("500m", "1.5e3").map(encodable)
         fuzz(price, damaged(pod_bytes("1Gi")) | quantities.map(pod_bytes))
+        with refused("INVALID_ARGUMENT", "more than"):
+            client.raw("NodeGroupDeleteNodes", b"\x0a\x00" * 60_000)
+        with refused("INVALID_ARGUMENT", "more than"):
+            client.call("PricingPodPrice", pod={"spec": {"containers": [{}] * 60_000}}, **HOUR)
         with refused("UNIMPLEMENTED"):
             client.raw("Invented", b"")
 

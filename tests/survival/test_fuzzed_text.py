@@ -19,6 +19,7 @@ HARD = [
     ("gce_discovery", f"mig:namePrefix={'(' * 5000},max=1"),
     ("gce_kube_env", 'A: "\\U99999999"'),
     ("gce_kube_env", 'A: "\\U00110000"'),
+    ("retry_after", "Fri, 31 Dec 99999999999999999999 23:59:59 GMT"),
     ("lesson", "{"),
     ("lesson", json.dumps(LESSON | {"since": 10**400})),
     ("lesson", json.dumps(LESSON | {"since": math.nan})),

@@ -14,6 +14,7 @@ import structlog
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from scalebridge.backend import Instance
 from scalebridge.cli.inspecting import show_groups, show_template
 from scalebridge.cli.logs import configure_logging
 from scalebridge.conformance.check import Result
@@ -133,3 +134,11 @@ def test_from_a_server_that_is_not_ours(start):
     with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
         assert_inert(printed(show_groups, None, f"127.0.0.1:{server.server_address[1]}", "table"))
+
+
+def test_a_name_that_cannot_be_encoded_costs_only_its_own_backend(clock):
+    broken = Cloud(clock, size=0, name="\ud800").backend("broken")
+    fleet = SteppedFleet(Cloud(clock).backend(), broken)
+    assert groups_in(generate_latest(fleet.metrics.registry).decode()) == {"a"}
+    with pytest.raises(ValueError, match="not valid Unicode"):
+        Instance(provider_id="\ud800")

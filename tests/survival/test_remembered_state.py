@@ -61,7 +61,15 @@ def check_health_of_unknown_services(client, text, fleet):
     HealthStub(client.channel).Check(HealthCheckRequest(service=text), timeout=5)
 
 
+def watch_health_of_unknown_services(client, text, fleet):
+    watch = HealthStub(client.channel).Watch(HealthCheckRequest(service=text), timeout=5)
+    reply = next(watch)
+    watch.cancel()
+    assert reply.status == reply.SERVICE_UNKNOWN
+
+
 HABITS = [
+    watch_health_of_unknown_services,
     ask_about_unknown_groups,
     ask_about_invented_nodes,
     call_unknown_methods,

@@ -17,6 +17,12 @@ def check_types(record: object, kind: type | UnionType, *names: str) -> None:
             raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
 
 
+def check_name(name: str) -> None:
+    """JSON can carry a lone surrogate, which would break every reply and scrape that held it."""
+    if not name.isascii() and name.encode(errors="replace").decode() != name:
+        raise ValueError(f"{name!r} is not valid Unicode")
+
+
 class InstanceState(StrEnum):
     CREATING = "creating"
     RUNNING = "running"
@@ -67,6 +73,7 @@ class Instance:
         if not (self.provider_id or self.node_name):
             raise ValueError("an instance needs a provider_id, or else a node_name")
         check_types(self, str, "provider_id", "uid", "node_name")
+        check_name(self.provider_id + self.node_name)
         check_types(self, Failure | None, "failure")
         check_types(self, int | float | None, "created_at")
         object.__setattr__(self, "state", InstanceState(self.state))
@@ -121,6 +128,7 @@ class Group:
     def __post_init__(self) -> None:
         if not (self.name and isinstance(self.name, str)):
             raise ValueError(f"a group needs a name, not {self.name!r}")
+        check_name(self.name)
         for key in ("min_size", "max_size", "unfilled"):
             value = getattr(self, key)
             if not isinstance(value, int) or not 0 <= value < 2**31:

@@ -62,7 +62,7 @@ def parse_retry_after(header: str | None, clock: Clock) -> float | None:
     except ValueError:
         try:
             seconds = parsedate_to_datetime(header or "").timestamp() - clock.now()
-        except ValueError:
+        except (ValueError, OverflowError):
             return None
     return min(seconds, _LONGEST_WAIT) if seconds >= 0 else None
 

@@ -2,6 +2,8 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -15,6 +17,22 @@ from scalebridge.rpc.servicer import WORKERS
 from scalebridge.rpc.tls import Certificates
 
 LARGEST_REQUEST = 8 * 2**20
+_HEALTH_NAMES = ("", SERVICE.full_name)
+
+
+class _Health(health.HealthServicer):
+    def __init__(self) -> None:
+        super().__init__()
+        watch = self.Watch
+
+        # The library keeps every name that was ever watched, so unknown ones share one.
+        @wraps(watch)
+        def watch_known(request: health_pb2.HealthCheckRequest, *rest: Any) -> Any:
+            if request.service not in _HEALTH_NAMES:
+                request.service = "unknown"
+            return watch(request, *rest)
+
+        vars(self)["Watch"] = watch_known
 
 
 class RpcServer:
@@ -28,7 +46,7 @@ class RpcServer:
                 ("grpc.max_receive_message_length", LARGEST_REQUEST),
             ],
         )
-        self._health = health.HealthServicer()
+        self._health = _Health()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         self.set_serving(False)
         for module in (health_pb2, reflection_pb2):
@@ -51,7 +69,7 @@ class RpcServer:
 
     def set_serving(self, serving: bool) -> None:
         response = health_pb2.HealthCheckResponse
-        for service in ("", SERVICE.full_name):
+        for service in _HEALTH_NAMES:
             self._health.set(service, response.SERVING if serving else response.NOT_SERVING)
 
     def stop(self, grace: float) -> threading.Event:

@@ -130,6 +130,7 @@ class Servicer:
     def NodeGroupDeleteNodes(
         self, request: pb.NodeGroupDeleteNodesRequest, call: Call
     ) -> pb.NodeGroupDeleteNodesResponse:
+        wire.check_count("nodes", len(request.nodes))
         nodes = [wire.read_node(node) for node in request.nodes]
         self._write(
             call,

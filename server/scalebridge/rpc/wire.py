@@ -22,6 +22,7 @@ _STATES = {
 _OUT_OF_RESOURCES, _OTHER_ERROR = 1, 99
 # The list must stay under the 4 MiB that the autoscaler accepts.
 _MESSAGE_BUDGET = 500_000
+_MOST_ENTRIES = 50_000
 
 _SCALARS = {
     "scale_down_utilization_threshold": "scaleDownUtilizationThreshold",
@@ -38,6 +39,12 @@ _DURATIONS = {
 
 def malformed(message: str) -> Refusal:
     return Refusal(Code.INVALID_ARGUMENT, message)
+
+
+def check_count(what: str, count: int) -> None:
+    """An empty entry is two bytes on the wire, and hundreds once it is read."""
+    if count > _MOST_ENTRIES:
+        raise malformed(f"the request has more than {_MOST_ENTRIES} {what}")
 
 
 def read_node(node: pb.ExternalGrpcNode) -> NodeRef:
@@ -163,6 +170,7 @@ def read_pod(request: pb.PricingPodPriceRequest) -> PodRequests:
         spec = (kube.Pod.FromString(request.pod_bytes) if request.pod_bytes else request.pod).spec
     except DecodeError:
         raise malformed("pod_bytes is not an encoded Pod") from None
+    check_count("containers", len(spec.containers) + len(spec.initContainers))
     return PodRequests(
         containers=[_requests(container.resources) for container in spec.containers],
         init_containers=[
