@@ -276,14 +276,16 @@ class Safety(RuleBasedStateMachine):
             ]:
                 self.may_go |= {self.world.machines().get(node.provider_id) for node in failed}
                 self.admit(lambda failed=failed: self.fleet.remove(self.id, failed, "test"), False)
-            elif state.view.target == self.world.size() and not (
-                state.view.busy or self.poller.outage(state)
-            ):
+            elif self.agrees() and not (state.view.busy or self.poller.outage(state)):
                 break
         self.nothing_is_bought_twice()
         assert not state.writes, "writes are still open"
         listed = {entry.id for entry in self.entries()}
         assert listed == self.world.machines().keys(), "the list differs from the cloud's"
+
+    def agrees(self):
+        listed = {entry.id for entry in self.entries()} == self.world.machines().keys()
+        return listed and self.fleet.target(self.id) == self.world.size()
 
     def an_order_is_filled(self):
         """Doing nothing at all would be safe too."""
