@@ -28,6 +28,11 @@ class Sightings:
         self._went: dict[str, float] = {}
         # Desired capacities that we have written over, each with a time by which that had landed.
         self._replaced: dict[int, float] = {}
+        # When each desired capacity was last shown, and which machines the last read had.
+        self._shown: dict[int, float] = {}
+        self._live: frozenset[str] = frozenset()
+        # Machines that a read has dropped: they have gone, or that read went back in time.
+        self._dropped: dict[str, float] = {}
 
     def observe(self, group: AutoScalingGroup) -> None:
         now = self._clock.monotonic()
@@ -41,6 +46,11 @@ class Sightings:
                 if self._came[key] + LISTING_LAG <= group.asked_at:
                     del self._came[key]
                     self._went.setdefault(key, now)
+            dropped = self._dropped | dict.fromkeys(self._live - group.live, now)
+            self._dropped = {key: at for key, at in dropped.items() if now < at + _MEMORY}
+            self._live = group.live
+            shown = self._shown | {group.desired_capacity: now}
+            self._shown = {size: at for size, at in shown.items() if now < at + self._read_lag}
             self._went = {key: at for key, at in self._went.items() if now < at + _MEMORY}
 
     def record(self, group: AutoScalingGroup, activities: Sequence[Activity]) -> None:
@@ -65,15 +75,15 @@ class Sightings:
     def resized(self, group: AutoScalingGroup, size: int) -> None:
         """In a read from before a cancellation, a launch can pass for it: both lower `unfilled`."""
         now = self._clock.monotonic()
+        replaced = self._replaced | dict.fromkeys([*self._shown, group.desired_capacity], now)
         self._replaced = {
-            desired: at
-            for desired, at in (self._replaced | {group.desired_capacity: now}).items()
-            if desired > size and now < at + _MEMORY
+            desired: at for desired, at in replaced.items() if desired > size and now < at + _MEMORY
         }
 
     def has_gone(self, group: AutoScalingGroup, instance_id: str) -> bool:
         """Whether it went so lately that this description may be from before."""
-        return self._went.get(instance_id, -math.inf) + self._read_lag > group.asked_at
+        at = max(each.get(instance_id, -math.inf) for each in (self._went, self._dropped))
+        return at + self._read_lag > group.asked_at
 
     def require_current(self, group: AutoScalingGroup) -> None:
         """A machine that is counted after it has gone would be bought again, or removed again."""

@@ -118,3 +118,26 @@ def test_a_launch_does_not_pass_for_a_cancellation(cloud, start):
     fleet.order(1)
     fleet.run(30)
     assert cloud.sizes_written() == [5, 6]
+
+
+def test_a_read_that_brings_back_dropped_machines_is_not_built_on(cloud, connect):
+    asg, backend = cloud.add(size=3), connect()
+    backend.list_groups()
+    cloud.lag(0)
+    asg.desired, asg.states = 0, {}
+    backend.list_groups()
+    cloud.stale_until = cloud.now() + 5
+    with pytest.raises(Conflict, match="termination"):
+        backend.grow(backend.read_group("a"), 1, "id")
+
+
+def test_any_size_that_was_written_over_marks_a_read_as_old(cloud, connect):
+    asg, backend = cloud.add(size=3), connect()
+    asg.desired = 6
+    backend.list_groups()
+    cloud.lag(0)
+    asg.desired = 3
+    backend.grow(backend.read_group("a"), 1, "id")
+    cloud.stale_until = cloud.now() + 5
+    with pytest.raises(Conflict, match="last desired capacity"):
+        backend.grow(backend.read_group("a"), 1, "id")
