@@ -1,7 +1,7 @@
 """The stand-in as a world for fault schedules, reached through boto3 with no socket."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from email.utils import formatdate
 from functools import lru_cache
@@ -187,12 +187,14 @@ class AwsWorld(WiredWorld):
         attempt, shown = self.run.attempt, []
         if attempt and not attempt.basis:
             attempt.basis = Basis(told=frozenset(self.told))
+        # A write that lands late was not built on the reads that followed it.
+        basis = attempt and replace(attempt.basis)
 
         def apply(attempt):
             if not valid:
                 return self._refuse(kind, AwsError("ExpiredToken", status=403))
             if kind in self.writes:
-                return self._write(kind, params, attempt)
+                return self._write(kind, params, replace(attempt, basis=basis))
             shown.append(self.shown(kind))
             return self._read(kind, params, shown[0])
 
