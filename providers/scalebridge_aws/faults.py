@@ -33,7 +33,7 @@ _NO_CAPACITY = re.compile(
     r"|(?!Request)\w*(Limit|Count|Capacity|Quota)Exceeded\w*"
 )
 # Groups with a mixed instances policy write "Could not launch ... Instances. <Code> - <text>".
-_QUOTED_CODE = re.compile(r"\b([A-Z][a-z]+(?:\.?[A-Z][A-Za-z]+)+)(?: - |: )")
+_QUOTED_CODE = re.compile(r"\b([A-Z][a-z]+(?:\.?[A-Z][A-Za-z]++){1,9})(?: - |: )")
 # Other groups give only EC2's text, so its code is found from that.
 _CODE_OF_TEXT = {
     "InsufficientInstanceCapacity": (

@@ -1,6 +1,5 @@
 """Requests to Azure Resource Manager: one attempt each, to one host, with our own errors."""
 
-import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -29,6 +28,7 @@ from scalebridge.backend import (
     follow_pages,
     never_sent,
     parse_retry_after,
+    read_json,
 )
 from scalebridge_azure import faults
 from scalebridge_azure.clouds import same_origin
@@ -215,9 +215,8 @@ def _take_reply(exchange: Any) -> NoReturn:
     response = exchange.http_response
     content = response.read()
     try:
-        # A hook written in Python gives up the GIL now and then; the C parser alone never does.
-        body = json.loads(content, object_hook=lambda fields: fields)
-    except (ValueError, RecursionError):
+        body = read_json(content)
+    except ValueError:
         body = None
     raise _Answered(Reply(response.status_code, response.headers, body))
 

@@ -8,6 +8,7 @@ from scalebridge.backend import (
     Context,
     Failure,
     Instance,
+    InstanceState,
     NotFound,
     Rejected,
     Throttled,
@@ -49,7 +50,12 @@ class Inventory:
             operations.poll(operation, scale_set, self._arm, self._context)
         ended = [operation for operation in pending if operation.done]
         began = self._context.clock.monotonic()
-        vms = self._vms(scale_set, on_page)
+        vms, pages = self._vms(scale_set, on_page)
+        if pages > 1 and _lacks_any(vms, tracker):
+            # A VM that goes between two pages can shift others out of both.
+            again, _ = self._vms(scale_set, on_page)
+            seen = {vm.id.lower() for vm in again}
+            vms = again + [vm for vm in vms if vm.id and vm.id.lower() not in seen]
         diagnosis = self._diagnose(scale_set) if tracker.needs_diagnosis(scale_set, vms) else None
         return Reading(scale_set=scale_set, vms=vms, began=began, ended=ended, diagnosis=diagnosis)
 
@@ -82,7 +88,8 @@ class Inventory:
         reply = self._arm.get(f"read the status of scale set {scale_set.name}", url)
         return InstanceView.parse(reply.body, f"scale set {scale_set.name}")
 
-    def _vms(self, scale_set: ScaleSet, on_page: Callable[[], None]) -> list[Vm]:
+    def _vms(self, scale_set: ScaleSet, on_page: Callable[[], None]) -> tuple[list[Vm], int]:
+        """Its VMs, and how many pages they came on."""
         path = self._arm.set_path(scale_set.name)
         query = {"$expand": "instanceView"}
         if scale_set.flexible:
@@ -92,13 +99,15 @@ class Inventory:
         else:
             url = self._arm.url(f"{path}/virtualMachines", query)
         vms: list[Vm] = []
+        pages = 0
         for page in self._arm.pages(f"list the VMs of scale set {scale_set.name}", url, _MOST_VMS):
             vms += (Vm.parse(raw, f"a VM of scale set {scale_set.name}") for raw in page)
+            pages += 1
             on_page()
         if scale_set.flexible:
             # These ids look like any VM's, so the filter is not the only thing trusted.
             vms = [vm for vm in vms if vm.parent == (scale_set.id or path).lower()]
-        return vms
+        return vms, pages
 
     def _diagnose(self, scale_set: ScaleSet) -> Failure | None:
         name = scale_set.name
@@ -114,3 +123,11 @@ class Inventory:
             code="ProvisioningFailed",
             message=f"the last operation on scale set {name} failed; see its activity log",
         )
+
+
+def _lacks_any(vms: Sequence[Vm], tracker: Tracker) -> bool:
+    listed, standing = {vm.id.lower() for vm in vms}, tracker.standing()
+    return standing is not None and any(
+        each.state is not InstanceState.DELETING and arm_id(each.provider_id).lower() not in listed
+        for each in standing.instances
+    )

@@ -57,8 +57,8 @@ def stalls(options):
     with scalebridge(NODES) as ours, empty_handler() as empty:
         world = ours.world
         for name, begin, counter, amount in (
-            ("Azure relists 5,000 VMs", world.change_every_set, "VMs listed", NODES),
             ("the node watch relists", world.expire_watch, "node lists", 1),
+            ("Azure relists 5,000 VMs", world.change_every_set, "VMs listed", NODES),
         ):
             gaps = []
             for _ in range(3):

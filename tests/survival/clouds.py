@@ -57,7 +57,7 @@ class AzureCloud(Stage):
         running = self.enter_context(rig(directory))
         self.settings, self.env, self.azure = running.settings, {}, running.cloud
         self.azure.sets.clear()
-        self.azure.page_size = 100
+        self.azure.page_size = 20
         for method in ("GET", "PATCH", "POST"):
             self.azure.fail(method, "", self._serve, times=float("inf"))
 

@@ -25,6 +25,7 @@ from scalebridge.fleet.slots import group_of_placeholder
 from scalebridge.fleet.template import SIMULATED_PREFIX, group_of_simulated_node
 from scalebridge.rpc.address import Address
 from scalebridge_aws.discovery import read_selection
+from scalebridge_aws.faults import launch_failure
 from scalebridge_aws.settings import AwsSettings
 from scalebridge_aws.tags import read_group_tags
 from scalebridge_azure import ids
@@ -183,6 +184,14 @@ def gce_kube_env(text):
     if env := read(read_kube_env, text, Rejected):
         _usable(env.tags)
         assert all(threshold.of(100) >= 0 for threshold in env.eviction.values())
+
+
+@parser(
+    "Could not launch Spot Instances. InvalidParameter.NotFound - no such AMI. Launching failed.",
+    "InsufficientInstanceCapacity: We currently do not have sufficient capacity.",
+)
+def aws_launch_failure(text):
+    assert launch_failure(text).code
 
 
 @parser(f"azure://{_COMPUTE}/virtualMachineScaleSets/pool/virtualMachines/12")

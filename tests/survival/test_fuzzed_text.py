@@ -15,6 +15,7 @@ from tests.survival.parsers import LESSON, PARSERS, RECORD
 HARD = [
     ("address", f"[{'A' * 300}]:1"),
     ("quantity", "9223372036854775807.9999"),
+    ("aws_launch_failure", "Encoded authorization failure message: Ab" + "Cd" * 60),
     ("gce_discovery", "mig:namePrefix=a{99999999999},max=1"),
     ("gce_discovery", f"mig:namePrefix={'(' * 5000},max=1"),
     ("gce_kube_env", 'A: "\\U99999999"'),

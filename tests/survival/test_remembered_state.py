@@ -15,7 +15,7 @@ from scalebridge.rpc.address import Address
 from scalebridge.rpc.server import RpcServer
 from tests.support.client import Client, node
 from tests.support.cloud import Cloud
-from tests.support.fleet import SteppedFleet
+from tests.support.fleet import SteppedFleet, refusal
 from tests.support.waiting import eventually
 
 ROUNDS, LENGTH = 20, 4000
@@ -112,3 +112,13 @@ def test_nothing_invented_is_kept(client, fleet, habit):
         with suppress(grpc.RpcError):
             habit(client, f"{number:09}".ljust(LENGTH, "x"), fleet)
     eventually(lambda: long_values_kept() < ROUNDS / 2, 5, long_values_kept)
+
+
+def test_removals_of_unlisted_machines_do_not_pile_up_while_the_cloud_hangs(fleet):
+    with refusal("UNAVAILABLE", "too many"):
+        for number in range(1001):
+            fleet.condemn(f"{UNLISTED}{number}")
+    fleet.condemn(next(fleet.instances("a")).id)
+    fleet.run(2)
+    fleet.condemn(f"{UNLISTED}again")
+    assert fleet.target() == 2

@@ -2,10 +2,16 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+from scalebridge.backend import Context
+from scalebridge_azure import AzureBackend, AzureSettings
+from tests.azure.standin.arm import VMS
+from tests.azure.standin.web import Fault
 from tests.support.client import DELETING
+from tests.support.fleet import SteppedFleet
 from tests.support.waiting import eventually
 from tests.survival.callers import Callers
 from tests.survival.relay import Relay
@@ -69,3 +75,22 @@ def test_fifty_slow_deletes_at_once_on_each_cloud(clouds, serve):
         assert sorted(group.removed()) == doomed[group]
         assert set(client.ids(group.id)) == group.machines() == kept[group]
         assert client.target(group.id) == group.size() == 10
+
+
+def test_a_removal_survives_a_vm_that_goes_between_two_pages(clouds, clock):
+    azure = clouds[0].azure
+    azure.page_size = 3
+    pool = azure.add_set(vms=6)
+    settings = AzureSettings.model_validate(azure.settings())
+    with closing(AzureBackend(settings, Context(clock=clock))) as backend:
+        fleet = SteppedFleet(backend)
+
+        def evict_after(request, handle):
+            reply = handle(request)
+            pool.evict(pool.live[0])
+            return reply
+
+        fleet.condemn(pool.provider_ids()[3], group_id="pool")
+        azure.faults.insert(0, Fault("GET", VMS, evict_after, 1))
+        fleet.run(3)
+    assert pool.deletions == [["3"]]

@@ -23,7 +23,7 @@ from scalebridge.cli.admin import AdminServer, Reply
 from scalebridge.cli.config import ConfigFile
 from scalebridge.cli.inspecting import REPORTS
 from scalebridge.cli.logs import configure_logging
-from scalebridge.cli.runtime import Collector, favour_calls
+from scalebridge.cli.runtime import Collector, favour_calls, share_one_heap
 from scalebridge.cli.wiring import assemble
 from scalebridge.fleet.refusal import Refusal
 from scalebridge.fleet.secrets import Secrets
@@ -168,6 +168,7 @@ class Service:
 
 
 def run(config_path: Path | None, *, dry_run: bool, log_format: str, log_level: str) -> int:
+    share_one_heap()
     secrets = Secrets()
     configure_logging(log_format, log_level, secrets)
     service = Service(ConfigFile(config_path, secrets), dry_run=dry_run)

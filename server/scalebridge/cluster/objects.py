@@ -1,6 +1,5 @@
 """Cuts Kubernetes objects down to the fields that the fleet needs."""
 
-import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,8 +39,7 @@ def read_node(raw: Json) -> Node:
             (condition["type"], condition["status"]) == ("Ready", "True")
             for condition in status.get("conditions", ())
         ),
-        # Interned, as thousands of nodes repeat the same labels.
-        labels={sys.intern(k): sys.intern(v) for k, v in metadata.get("labels", {}).items()},
+        labels={_shared(k): _shared(v) for k, v in metadata.get("labels", {}).items()},
         annotations={
             key: value
             for key, value in metadata.get("annotations", {}).items()
@@ -54,6 +52,12 @@ def read_node(raw: Json) -> Node:
         capacity=_resources(tuple(status.get("capacity", {}).items())),
         allocatable=_resources(tuple(status.get("allocatable", {}).items())),
     )
+
+
+@lru_cache(maxsize=2048)
+def _shared(text: str) -> str:
+    """Thousands of nodes repeat the same labels. Python 3.12 would never free an interned one."""
+    return text
 
 
 @lru_cache(maxsize=1024)

@@ -12,6 +12,9 @@ from scalebridge.fleet.state import GROWTH_LIFE, REMOVAL_LIFE, GroupState
 from scalebridge.fleet.template import SIMULATED_PREFIX
 from scalebridge.fleet.writes import Growth, Removal, Ticket
 
+# Callers can invent these ids, and each is kept until the cloud has been read.
+_UNLISTED_TEXT = 200_000
+
 
 @dataclass(frozen=True, slots=True)
 class Admitted:
@@ -109,6 +112,9 @@ def admit_removal(
             return Admitted()
         if outage:
             raise outage
+        if unlisted and _unlisted_bulk(unlisted, *(w.unlisted for w in removals)) > _UNLISTED_TEXT:
+            message = f"group {state.id}: too many removals of unlisted machines await the cloud"
+            raise Refusal(Code.UNAVAILABLE, message)
         write = Removal(
             caller=caller,
             expires=state.clock.monotonic() + REMOVAL_LIFE,
@@ -135,6 +141,10 @@ def check_maximum(state: GroupState, size: int, delta: int) -> None:
 def check_minimum(state: GroupState, size: int, count: int) -> None:
     if size - count < (limit := state.view.profile.min_size):
         raise _refuse(state, f"removing {count} of {size} would go under its minimum of {limit}")
+
+
+def _unlisted_bulk(*batches: set[str]) -> int:
+    return sum(max(len(key), 200) for batch in batches for key in batch)
 
 
 def _cancel(state: GroupState, slot_ids: Sequence[str]) -> None:

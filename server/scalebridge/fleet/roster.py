@@ -5,6 +5,8 @@ from scalebridge.fleet.gateway import Gateway
 from scalebridge.fleet.readings import same_machine
 
 _DEPARTED_KEPT = 2000
+# The autoscaler repeats a delete within minutes, if at all.
+_DEPARTED_FOR = 3600.0
 
 
 class Roster:
@@ -17,7 +19,7 @@ class Roster:
         # Unknown for a machine that was there at the start and has no creation time.
         self.ordered_at: dict[str, float] = {}
         # Tells a repeated delete from the delete of a stranger.
-        self.departed: dict[str, None] = {}
+        self.departed: dict[str, float] = {}
 
     def update(self, group: Group, now: float | None) -> list[str]:
         """Adopt a read (`now` is None for the first), and return the keys of new machines."""
@@ -26,9 +28,10 @@ class Roster:
         for key in list(self.node_ids):
             if key in new or key not in machines:
                 del self.node_ids[key]
-        self.departed.update(dict.fromkeys(self.machines.keys() - machines.keys()))
-        while len(self.departed) > _DEPARTED_KEPT:
-            del self.departed[next(iter(self.departed))]
+        if now is not None:
+            recent = [(key, at) for key, at in self.departed.items() if now - at < _DEPARTED_FOR]
+            recent += [(key, now) for key in self.machines.keys() - machines.keys()]
+            self.departed = dict(recent[-_DEPARTED_KEPT:])
         self.ordered_at = {
             key: at
             for key, machine in machines.items()
