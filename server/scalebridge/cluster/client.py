@@ -22,8 +22,8 @@ from scalebridge.cluster.settings import KubernetesSettings
 _TIMEOUT = 10
 _WATCH_SECONDS = 60
 # Parsing holds the GIL, so small pages with a pause between them keep calls quick.
-_PAGE_SIZE = 100
-_MOST_PAGES = 10_000
+_PAGE_SIZE = 50
+_MOST_PAGES = 20_000
 
 
 class KubernetesClient:

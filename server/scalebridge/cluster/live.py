@@ -39,6 +39,7 @@ class LiveCluster(Collector):
             client,
             [_NODES],
             objects.read_node,
+            same=lambda old, new: (old.uid, old.version) == (new.uid, new.version),
             on_change=lambda nodes: self._note(node.name for node in nodes),
         )
         self._slices = Watch(

@@ -1,5 +1,6 @@
 """A copy of one collection, kept current by list-then-watch."""
 
+import operator
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
@@ -23,6 +24,7 @@ class Watch(Generic[T]):
         read: Callable[[dict[str, Any]], T | None],
         *,
         params: Mapping[str, str] | None = None,
+        same: Callable[[T, T], bool] = operator.eq,
         on_change: Callable[[Iterable[T]], None] = lambda items: None,
     ) -> None:
         self.resource = paths[0].rpartition("/")[2]
@@ -31,6 +33,7 @@ class Watch(Generic[T]):
         self._client = client
         self._paths = paths
         self._read = read
+        self._same = same
         self._params = params or {}
         self._on_change = on_change
         self._items: dict[str, T] = {}
@@ -60,7 +63,9 @@ class Watch(Generic[T]):
                     version = page["metadata"]["resourceVersion"]
                     for raw in page["items"]:
                         if (item := self._parse(raw)) is not None:
-                            items[_key(raw)] = item
+                            known = self._items.get(key := _key(raw))
+                            # Freeing thousands of old copies at once would hold up a call.
+                            items[key] = known if known and self._same(known, item) else item
             except KubernetesError as error:
                 if error.status == 404 and path != self._paths[-1]:
                     continue
