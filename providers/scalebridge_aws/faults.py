@@ -19,6 +19,7 @@ from scalebridge.backend import (
 )
 
 _THROTTLED = re.compile(r"Throttl|RequestLimitExceeded|TooManyRequests")
+_NOT_IMPLEMENTED = 501
 _BUSY = ("ScalingActivityInProgress", "ResourceContention")
 _EXPIRED = ("ExpiredToken", "ExpiredTokenException", "RequestExpired")
 _NEVER_SENT = (
@@ -70,7 +71,7 @@ def translate(operation: str, error: Exception, clock: Clock, *, write: bool) ->
         return Conflict(message, code=code)
     if _NO_CAPACITY.fullmatch(code):
         return OutOfCapacity(message, code=code)
-    if status >= 500 or status == 408 or code == "RequestTimeout":
+    if (status >= 500 and status != _NOT_IMPLEMENTED) or status == 408 or code == "RequestTimeout":
         return in_doubt(message, code=code)
     if code in _EXPIRED:
         return Unavailable(message, code=code)

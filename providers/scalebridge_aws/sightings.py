@@ -64,6 +64,11 @@ class Sightings:
                     elif each.is_termination:
                         self._went.setdefault(each.instance_id, now - age)
 
+    def terminated(self, instance_id: str) -> None:
+        """The core cannot know which part of a failed batch was accepted."""
+        with self._lock:
+            self._went[instance_id] = self._clock.monotonic()
+
     def may_have_terminated(self, instance_id: str) -> None:
         """It may land at the last moment, reads may trail that, and a repeat is not harmless."""
         with self._lock:

@@ -85,19 +85,15 @@ class Writer:
         # Where the desired capacity already leaves a machine out, as after a termination that
         # was counted but not carried out, lowering it again would make AWS pick another victim.
         surplus, done = group.surplus, 0
-        try:
-            for instance_id in instance_ids:
-                if self._clock.monotonic() > group.asked_at + _FRESH_FOR:
-                    group = self._read(group.name)
-                if instance_id in group.live and not self._sightings.has_gone(group, instance_id):
-                    self._terminate(instance_id, decrement=done >= surplus)
-                    done += 1
-        except BackendError as error:
-            if not done:
-                raise
-            # Any other error would tell the core that reads need not show a change.
-            message = f"{error}, after {done} of {len(instance_ids)} terminations"
-            raise OutcomeUnknown(message, code=error.code) from None
+        for instance_id in instance_ids:
+            if self._clock.monotonic() > group.asked_at + _FRESH_FOR:
+                group = self._read(group.name)
+                if not done:  # later reads may show only some of our own terminations
+                    self._sightings.require_current(group)
+                    surplus = group.surplus
+            if instance_id in group.live and not self._sightings.has_gone(group, instance_id):
+                self._terminate(instance_id, decrement=done >= surplus)
+                done += 1
 
     def _terminate(self, instance_id: str, *, decrement: bool) -> None:
         try:
@@ -109,6 +105,7 @@ class Writer:
         except OutcomeUnknown:
             self._sightings.may_have_terminated(instance_id)
             raise
+        self._sightings.terminated(instance_id)
         self.orders.lowered(instance_id)
 
     def _lower(self, group: AutoScalingGroup, size: int) -> None:

@@ -76,8 +76,9 @@ class Relister:
         with self._progress:
             for watch, scale_set, needed in jobs:
                 # Not a pool: sets that hang would use up its threads.
-                self._progress.wait_for(lambda: reading() == 0, _HEAD_START)
-                self._progress.wait_for(lambda: reading() < _AT_ONCE, _STAGGER - _HEAD_START)
+                head_start = 0 if watch.untried else _HEAD_START
+                self._progress.wait_for(lambda: reading() == 0, head_start)
+                self._progress.wait_for(lambda: reading() < _AT_ONCE, _STAGGER - head_start)
                 watch.reading, watch.awaited, watch.tried_at = True, True, now
                 started.append(watch)
                 threading.Thread(

@@ -7,6 +7,7 @@ from scalebridge.backend import (
     Conflict,
     Context,
     Instance,
+    InstanceState,
     NotFound,
     OutcomeUnknown,
     Rejected,
@@ -44,7 +45,7 @@ class Writer:
                 f"the capacity of scale set {scale_set.name} has not caught up with its VMs",
                 code="CapacityLagging",
             )
-        if basis.overcounted:
+        if basis.overcounted and not self._misreads_zero(basis):
             # A size that counts VMs which have just gone would buy them again.
             raise Conflict(
                 f"the VM list of scale set {scale_set.name} has not caught up with its capacity",
@@ -94,6 +95,11 @@ class Writer:
             operation = operations.begin(what, basis.scale_set, reply, self._context)
             self._forced = operation if force else None
             self._tracker.deleted(instances, operation)
+
+    def _misreads_zero(self, basis: Standing) -> bool:
+        """Azure is known to give 0 for a set whose VMs run, which one of them can prove."""
+        live = [each for each in basis.instances if each.state is not InstanceState.DELETING]
+        return not basis.scale_set.capacity and self._inventory.still_there(live[:1])
 
     def _delete(self, name: str, ids: list[str], *, force: bool) -> Reply:
         try:

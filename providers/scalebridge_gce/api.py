@@ -20,6 +20,7 @@ from scalebridge.backend import (
     follow_pages,
     never_sent,
     parse_retry_after,
+    read_json,
 )
 from scalebridge_gce.credentials import Tokens, new_session
 from scalebridge_gce.faults import TIMEOUT, classify
@@ -100,8 +101,8 @@ class Api:
                 break
             self._tokens.discard(token)
         try:
-            data = response.json()
-        except (ValueError, RecursionError):
+            data = read_json(response.content)
+        except ValueError:
             data = None
         if response.is_redirect:
             raise Rejected(f"{path}: the reply is a redirect, which is not followed")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scalebridge.backend import Conflict, OutcomeUnknown
+from scalebridge.backend import Conflict, Throttled
 from tests.aws.cloud import ACTIVITIES, RESIZE, TERMINATE, provider_id
 from tests.aws.wire import AwsError, Hangup
 
@@ -44,9 +44,10 @@ def test_a_first_write_waits_only_if_the_activities_fail(cloud, clock, connect):
     assert cloud.sizes_written() == [1, 2]
 
 
-def test_denied_activities_hold_up_no_write(cloud, connect):
+@pytest.mark.parametrize("status", [403, 501])
+def test_denied_activities_hold_up_no_write(cloud, connect, status):
     cloud.add()
-    cloud.script[ACTIVITIES].append(AwsError("AccessDenied", status=403))
+    cloud.script[ACTIVITIES].append(AwsError("Refused", status=status))
     backend = connect()
     backend.grow(backend.read_group("a"), 1, "id")
     assert cloud.sizes_written() == [1]
@@ -85,13 +86,28 @@ def test_a_write_that_lands_late_is_not_repeated_while_reads_hide_it(cloud, star
     assert (len(cloud.sent(action)), asg.victims, fleet.target()) == (1, [], asg.desired)
 
 
-def test_half_a_batch_is_an_unknown_outcome(cloud, connect):
+def test_half_a_batch_is_refused_with_its_cause(cloud, connect):
     cloud.add(size=3)
-    cloud.script[TERMINATE] += [None, AwsError("Throttling")]
+    cloud.script[TERMINATE] += [None, AwsError("Throttling", retry_after=7)]
     backend = connect()
     group = backend.read_group("a")
-    with pytest.raises(OutcomeUnknown, match="after 1 of 3"):
+    with pytest.raises(Throttled) as caught:
         backend.remove(group, group.instances, "id")
+    assert caught.value.retry_after == 7
+
+
+def test_a_size_lowered_during_the_wait_for_activities_is_not_lowered_again(cloud, clock, connect):
+    asg, backend = cloud.add(size=3), connect()
+    group = backend.read_group("a")
+
+    def slowly(carry_out):
+        clock.sleep(5)
+        asg.desired = 2
+        return carry_out()
+
+    cloud.script[ACTIVITIES].append(slowly)
+    backend.remove(group, group.instances[2:], "id")
+    assert (asg.desired, len(asg.live), asg.victims) == (2, 2, [])
 
 
 def test_a_batch_that_is_cut_short_again_and_again_gets_done(cloud, start):

@@ -108,6 +108,8 @@ def test_the_service_discovers_grows_and_removes(moto, serve):
     client.delete("web", *doomed)
     assert moto.read("web") == (2, machines - set(doomed))
     assert client.target("web") == 2
+    client.increase("web", 1)
+    assert moto.read("web")[0] == 3
     assert "other-cluster is not served: its tag cluster is 'two'" in service.output()
     assert "cannot be read" not in service.output()
 

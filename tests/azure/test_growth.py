@@ -46,7 +46,6 @@ def test_another_writer_between_the_read_and_the_write_is_a_conflict(azure, back
 def test_a_capacity_that_reads_zero_is_not_built_on(azure, backend):
     pool = azure.add_set(vms=3, misreads_capacity_as=0)
     assert polled(backend).target == 3
-    later(backend, 5)  # until then the list may be what is wrong
     grow(backend, 1)
     assert (pool.written, pool.scaled_in) == ([4], [])
 
@@ -60,8 +59,6 @@ def test_a_wrong_capacity_does_not_lower_a_goal_that_is_being_filled(azure, back
         pool.resize(7)
         polled(backend)
     pool.misreads_capacity_as = 0
-    polled(backend)
-    later(backend, 5)
     grow(backend, 1)
     assert pool.written[-1] == 8
 

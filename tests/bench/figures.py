@@ -72,13 +72,14 @@ def stalls(options):
 
 def _slowest(ours, empty, is_done):
     """Call by call in turn, until two seconds after the last page, which covers its digestion."""
-    slowest, end = [0.0, 0.0], float("inf")
+    slowest, end, limit = [0.0, 0.0], float("inf"), time.monotonic() + 300
     for number, call in enumerate(itertools.cycle(ours.calls)):
         for index, each in enumerate((ours, empty)):
             slowest[index] = max(slowest[index], each.caller.time([call]))
         if number % 500 == 0:
             ours.caller.send(ours.calls[0])
             end = min(end, time.monotonic() + 2) if is_done() else end
+            assert time.monotonic() < limit, "the relist never ended"
             if time.monotonic() > end:
                 break
     return slowest
@@ -106,7 +107,7 @@ def memory(options):
     yield "Peak memory, with Azure and the node watch", f"{peak:.0f} MiB", "200 MiB", peak <= 200
     fifth = len(samples) // 5
     levels = [median(samples[start : start + fifth]) for start in range(0, 5 * fifth, fifth)]
-    title = f"Memory in each fifth of {options.loops:,} loops with churn"
+    title = f"Memory in each fifth of {options.loops:,} shortened loops with churn"
     steady = levels[-1] <= levels[1] * 1.02
     yield (
         title,

@@ -43,3 +43,16 @@ def test_the_api_servers_return_brings_a_look(stage):
     stage.cluster.away = False
     stage.run(6)
     assert stage[stage.node].labels["scalebridge/balance"] == "twins"
+
+
+def test_a_creation_time_that_comes_late_brings_the_release(clock):
+    stage = Stage(clock, devices={"amd.com/gpu": 1})
+    stage.cloud.resize(1)
+    name = stage.join({"amd.com/gpu": 1})
+    ((key, machine),) = stage.cloud.live.items()
+    stage.cloud.live[key] = replace(machine, created_at=None)
+    stage.restart()
+    stage.run(6)
+    stage.cloud.live[key] = machine
+    stage.run(7)
+    assert not stage.is_held(name)

@@ -1,6 +1,7 @@
 """Replies are kept encoded, and must still follow every change."""
 
 from scalebridge.backend import Machine
+from scalebridge.rpc import replies
 from scalebridge.rpc.generated import externalgrpc_pb2 as pb
 from scalebridge.rpc.servicer import Servicer
 from tests.support.client import node
@@ -38,3 +39,12 @@ def test_new_bounds_a_new_machine_and_other_defaults_show_at_once(clock):
     cloud.bounds, cloud.machine = (0, 9), Machine(resources={"cpu": 6, "memory": "1Gi"})
     fleet.run(31)
     assert answers(0.25) == (9, "6", 0.25)
+
+
+def test_a_caller_cannot_fill_memory_with_options(clock):
+    servicer = Servicer(SteppedFleet(Cloud(clock).backend()))
+    for number in range(3000):
+        defaults = {"scaleDownUtilizationThreshold": number}
+        request = pb.NodeGroupAutoscalingOptionsRequest(id="a", defaults=defaults)
+        servicer.NodeGroupGetOptions(request, None)
+    assert replies._kept_options.cache_info().currsize == 2048

@@ -17,13 +17,18 @@ class MemoryCluster:
     def __init__(self):
         self.all_nodes, self.lessons, self.all_claims = {}, {}, {}
         self.slices, self.pods, self.events = set(), [], []
-        self.away = False
+        self.away, self._reported = False, {}
 
     def nodes(self):
         return None if self.away else dict(self.all_nodes)
 
     def take_changed_nodes(self):
-        return set(self.all_nodes)
+        now = {
+            name: (node, {each for each in self.slices if each[0] == name})
+            for name, node in self.all_nodes.items()
+        }
+        before, self._reported = self._reported, now
+        return {name for name in before | now if before.get(name) != now.get(name)}
 
     def has_dra_devices(self, node_name, driver):
         return (node_name, driver) in self.slices

@@ -88,8 +88,9 @@ class Backend(ABC, Generic[SettingsT]):
         """Delete exactly these machines, and lower the size so that none is replaced.
 
         Each is in `group.instances` and not yet deleting; reads must show it deleting, or gone,
-        from now on. If only some were removed, raise `OutcomeUnknown`, whatever stopped the rest:
-        the core then waits for reads to show them before any retry.
+        from now on. If only some were removed, raise: the core reads again before any retry. After
+        `OutcomeUnknown` it also waits out `read_lag`; after any other error, guarding against a
+        read that lags is up to you.
         """
 
     @abstractmethod

@@ -231,21 +231,20 @@ class GroupState:
 
     def _review_removal(self, write: Removal, fresh: bool) -> None:
         known = self.roster.machines
-        write.machines = {
-            key: named
-            for key, named in write.machines.items()
-            if (found := self.roster.find(key, named))
+        write.machines = {k: m for k, m in write.machines.items() if self.roster.find(k, m)}
+        for key, named in list(write.machines.items()):
             # One that was named with nothing to know it by is at least not younger than that.
-            and (named.uid or named.created_at or (found.created_at or 0) <= write.named_at)
-        }
+            if (
+                not (named.uid or named.created_at)
+                and (known[key].created_at or 0) > write.named_at
+            ):
+                self._keep(write, key, "kept a machine that is younger than its removal")
         for key in write.unlisted & known.keys():
             if (known[key].created_at or 0) <= write.named_at:  # or the id has been reused since
                 write.machines[key] = known[key]
         if not write.at_cloud:
             for key in write.nodeless & write.machines.keys() & self.roster.node_ids.keys():
-                del write.machines[key]
-                self._metrics.removals_abandoned.labels(self.id).inc()
-                log.warning("kept a machine that has joined since", group=self.id, machine=key)
+                self._keep(write, key, "kept a machine that has joined since")
         write.unlisted = set() if fresh else write.unlisted - known.keys()
         if left := self.roster.live(write.machines):
             if write.at_cloud:
@@ -255,6 +254,11 @@ class GroupState:
         elif not write.unlisted:
             write.at_cloud, write.expires = True, self.clock.monotonic() + REMOVAL_LIFE
             self.succeed(write)
+
+    def _keep(self, write: Removal, key: str, why: str) -> None:
+        del write.machines[key]
+        self._metrics.removals_abandoned.labels(self.id).inc()
+        log.warning(why, group=self.id, machine=key)
 
     def _tidy(self) -> None:
         """Keep the open writes in step with the slots that are cancelled."""

@@ -189,7 +189,7 @@ class Steward:
 
 def _outline(state: GroupState) -> object:
     """What the cloud's side contributes to the marks and lessons of a group's nodes."""
-    return state.view.profile, state.view.machines.keys()
+    return state.view.profile, state.view.machines.keys(), state.roster.ordered_at
 
 
 def group_nodes(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[GroupState, dict[str, Node]]:
