@@ -10,6 +10,7 @@ from scalebridge.backend import (
     Instance,
     InstanceState,
     NotFound,
+    Pacer,
     Rejected,
     Throttled,
     Unavailable,
@@ -101,7 +102,9 @@ class Inventory:
         vms: list[Vm] = []
         pages = 0
         for page in self._arm.pages(f"list the VMs of scale set {scale_set.name}", url, _MOST_VMS):
-            vms += (Vm.parse(raw, f"a VM of scale set {scale_set.name}") for raw in page)
+            vms += (
+                Vm.parse(raw, f"a VM of scale set {scale_set.name}") for raw in map(Pacer(), page)
+            )
             pages += 1
             on_page()
         if scale_set.flexible:

@@ -1,10 +1,12 @@
 import socket
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 import requests
 
 from scalebridge.backend import (
+    Pacer,
     Unavailable,
     follow_pages,
     least_resources,
@@ -44,3 +46,12 @@ def test_a_refused_connection_was_never_sent_but_a_silent_server_may_have_it():
 def test_mixed_machines_offer_the_least_of_what_all_have():
     offers = [{"cpu": 4, "memory": 32, "x.io/gpu": 1}, {"cpu": 8, "memory": 16}]
     assert (least_resources(offers), least_resources([])) == ({"cpu": 4, "memory": 16}, {})
+
+
+def test_a_pacer_pauses_only_once_it_has_worked_for_a_while(monkeypatch):
+    now, pauses = [0.0], []
+    clock = SimpleNamespace(perf_counter=lambda: now[0], sleep=pauses.append)
+    monkeypatch.setattr("scalebridge.backend.transport.time", clock)
+    for _ in map(Pacer(), range(10)):
+        now[0] += 0.0009
+    assert len(pauses) == 3

@@ -9,7 +9,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from tests.bench.world import Worlds
-from tests.support.autoscaler import Autoscaler, image_tag
+from tests.support.autoscaler import Autoscaler, minor_version
 from tests.support.cluster import NODES, Cluster
 from tests.support.control_plane import ControlPlane
 from tests.support.service import Service
@@ -35,7 +35,7 @@ def autoscaler(options):
             service.start()
             for program in options.autoscaler:
                 seconds, calls = _measure(program, directory, cluster, service, options.rounds)
-                title = f"Autoscaler {image_tag(program)}'s own loop at {nodes:,} nodes"
+                title = f"Autoscaler 1.{minor_version(program)}'s own loop at {nodes:,} nodes"
                 yield title, f"{seconds:.1f} s; {calls:,.0f} calls", "", None
 
 

@@ -56,7 +56,7 @@ class World:
             "kubernetes": {"kubeconfig": str(self._kubeconfig)},
             "policies": [
                 {"match": "*", "hourly_price": 1, "options": {"scale_down_unneeded_time": "5m"}},
-                {"match": "pool1?", "balance": "twins"},
+                {"match": "pool1[1-9]", "balance": "twins"},
             ],
         }
 

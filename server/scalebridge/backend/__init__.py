@@ -39,7 +39,13 @@ from scalebridge.backend.settings import (
     Taints,
 )
 from scalebridge.backend.tags import NamedGroup, TemplateTags, read_template_tags
-from scalebridge.backend.transport import follow_pages, never_sent, parse_retry_after, read_json
+from scalebridge.backend.transport import (
+    Pacer,
+    follow_pages,
+    never_sent,
+    parse_retry_after,
+    read_json,
+)
 from scalebridge.backend.units import format_quantity, parse_duration, parse_quantity
 
 __all__ = [
@@ -65,6 +71,7 @@ __all__ = [
     "Options",
     "OutOfCapacity",
     "OutcomeUnknown",
+    "Pacer",
     "Price",
     "Rejected",
     "Resources",

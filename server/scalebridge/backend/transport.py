@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 _LONGEST_WAIT = 3600.0
 _PAGE_PAUSE = 0.002
+_STINT, _BREATH = 0.002, 0.001
 # By name, as each HTTP library has its own classes and this package imports none of them.
 _BEFORE_SENDING = frozenset(
     {
@@ -46,11 +47,26 @@ def follow_pages(
     raise Unavailable(f"{what}: the pages never end", code="EndlessPages")
 
 
+class Pacer:
+    """Pass each item of a long computation through one, and it pauses now and then.
+
+    Otherwise each of the many times that a call needs the GIL, it must wrest it from that thread.
+    """
+
+    def __init__(self) -> None:
+        self._pause_at = time.perf_counter() + _STINT
+
+    def __call__(self, item: T) -> T:
+        if time.perf_counter() > self._pause_at:
+            time.sleep(_BREATH)
+            self._pause_at = time.perf_counter() + _STINT
+        return item
+
+
 def read_json(content: bytes) -> Any:
     """Parse a large reply without holding up the autoscaler's calls. Raises `ValueError`."""
     try:
-        # A hook written in Python gives up the GIL now and then; the C parser alone never does.
-        return json.loads(content, object_hook=lambda fields: fields)
+        return json.loads(content, object_hook=Pacer())
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
 

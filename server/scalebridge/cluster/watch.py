@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import structlog
 
-from scalebridge.backend import KubernetesError
+from scalebridge.backend import KubernetesError, Pacer
 from scalebridge.cluster.client import KubernetesClient
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ class Watch(Generic[T]):
             try:
                 for page in self._client.pages(path, self._params):
                     version = page["metadata"]["resourceVersion"]
-                    for raw in page["items"]:
+                    for raw in map(Pacer(), page["items"]):
                         if (item := self._parse(raw)) is not None:
                             known = self._items.get(key := _key(raw))
                             # Freeing thousands of old copies at once would hold up a call.

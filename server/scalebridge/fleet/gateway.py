@@ -16,6 +16,7 @@ from scalebridge.backend import (
     Machine,
     NodeRef,
     OutcomeUnknown,
+    Pacer,
     Unavailable,
     UnreadableGroup,
 )
@@ -63,7 +64,7 @@ class Gateway:
     def list_groups(self) -> list[Group | UnreadableGroup]:
         def listing() -> list[Group | UnreadableGroup]:
             found: dict[str, Group | UnreadableGroup] = {}
-            for group in self.backend.list_groups():
+            for group in map(Pacer(), self.backend.list_groups()):
                 if group.name in found:
                     error = Unavailable(f"two groups are named {group.name!r}; rename one")
                     found[group.name] = UnreadableGroup(name=group.name, error=error)

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import structlog
 
-from scalebridge.backend import Clock, Machine
+from scalebridge.backend import Clock, Machine, Pacer
 from scalebridge.fleet.directory import Directory
 from scalebridge.fleet.holds import RELEASED, TIMED_OUT
 from scalebridge.fleet.lesson import Lesson, NewerFormat
@@ -107,7 +107,7 @@ class Learner:
             return
         self._applied = inputs
         own: dict[GroupState, Lesson | None] = {}
-        for state in states:
+        for state in map(Pacer(), states):
             lesson, profile = self._lessons.get(storage_key(state.id)), state.view.profile
             own[state] = (
                 lesson if lesson and lesson.fits(profile.described, profile.policy) else None

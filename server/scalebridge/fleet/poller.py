@@ -13,6 +13,7 @@ from scalebridge.backend import (
     Group,
     Machine,
     NotFound,
+    Pacer,
     Throttled,
     Unavailable,
     UnreadableGroup,
@@ -150,7 +151,7 @@ class Poller:
 
     def apply(self, listing: Sequence[Group | UnreadableGroup], began: Moment) -> None:
         new: dict[str, Tracked] = {}
-        for group in listing:
+        for group in map(Pacer(), listing):
             tracked = self.tracked.get(group.name)
             if isinstance(group, UnreadableGroup):
                 self._context.warn_once(

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import structlog
 
-from scalebridge.backend import Clock, KubernetesError
+from scalebridge.backend import Clock, KubernetesError, Pacer
 from scalebridge.fleet.fleet import Fleet
 from scalebridge.fleet.holds import RELEASED
 from scalebridge.fleet.marking import Notice, mark
@@ -129,7 +129,7 @@ class Steward:
         self._complete_at = {uid: at for uid, at in self._complete_at.items() if uid in uids}
         # Taken first, so that a change in the meantime brings another review.
         due = {state: _outline(state) for state in states if state not in self._reviews}
-        for state, members in group_nodes(self._fleet, nodes).items():
+        for state, members in map(Pacer(), group_nodes(self._fleet, nodes).items()):
             if state in due:
                 self._reviews[state] = due[state], now + _REVIEW
                 self._revisit.update(node.name for node in members.values())
@@ -142,7 +142,7 @@ class Steward:
         # Newest first, so that labelling a whole cluster does not hold up a release.
         present = sorted(self._revisit & nodes.keys(), key=lambda name: -nodes[name].created_at)
         self._revisit, deadline = set(present), self._clock.monotonic() + 1
-        for name in present:
+        for name in map(Pacer(), present):
             try:
                 if not self._mark(nodes[name]):
                     self._revisit.discard(name)
@@ -195,7 +195,7 @@ def _outline(state: GroupState) -> object:
 def group_nodes(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[GroupState, dict[str, Node]]:
     """Every group, with its nodes by the key of their machine."""
     members: dict[GroupState, dict[str, Node]] = {s: {} for s in fleet.directory.groups.values()}
-    for node in nodes.values():
+    for node in map(Pacer(), nodes.values()):
         if (found := fleet.directory.find_machine(node.ref())) and found[0] in members:
             members[found[0]][found[1]] = node
     return members
