@@ -88,7 +88,7 @@ def test_the_readmes_first_commands_print_its_sample(tmp_path):
             pytest.skip(f"port {port} is in use")
     sample = re.search(r"```console\n\$ (.*?)\n(.*?)```", PAGES[0].read_text(), re.S)
     environment = Path(sys.executable).parents[1]
-    make = ["make", "run", f"VENV={environment}", f"--old-file={environment}/.installed"]
+    make = ["make", "run", "ARGS=", f"VENV={environment}", f"--old-file={environment}/.installed"]
     log = tmp_path / "log"
     with log.open("w") as output:
         service = subprocess.Popen(make, cwd=ROOT, stdout=output, stderr=output, process_group=0)
