@@ -1,6 +1,7 @@
 import json
 import signal
 import subprocess
+from functools import partial
 from xml.etree import ElementTree
 
 import pytest
@@ -56,7 +57,9 @@ def test_an_interrupted_run_gives_back_what_it_bought(serve, number):
     service = serve(simulated(group(size=1, boot="1h")))
     kept = service.client.ids("a")
     command = [*SCALEBRIDGE, "conformance", service.address, "--buy", "--group", "a"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    # A shell's background job would pass on that it ignores SIGINT.
+    heed = partial(signal.signal, number, signal.SIG_DFL)
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, preexec_fn=heed) as process:
         eventually(lambda: service.client.target("a") == 3, 60)
         process.send_signal(number)
         assert process.wait(60) == 130
