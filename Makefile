@@ -10,9 +10,9 @@ export PATH := $(TOOLS)/bin:$(PATH)
 run: $(VENV)/.installed
 	@exec $(BIN)/scalebridge serve $(ARGS)
 
-# ARGS go to pytest. The tests mostly wait, so two cores carry four workers.
+# ARGS go to pytest.
 test: lint
-	$(BIN)/pytest --numprocesses 4 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 # As a provider team would: a clean environment, with both packages installed and not linked.
 test-example:
