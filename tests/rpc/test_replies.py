@@ -25,7 +25,7 @@ def test_new_bounds_a_new_machine_and_other_defaults_show_at_once(clock):
         )
         request = pb.NodeGroupAutoscalingOptionsRequest(id="a", defaults=defaults)
         options = pb.NodeGroupAutoscalingOptionsResponse.FromString(
-            servicer.NodeGroupGetOptions(request, None)
+            servicer.NodeGroupGetOptions(request.SerializeToString(), None)
         )
         return (
             pb.NodeGroupForNodeResponse.FromString(group).nodeGroup.maxSize,
@@ -46,5 +46,5 @@ def test_a_caller_cannot_fill_memory_with_options(clock):
     for number in range(3000):
         defaults = {"scaleDownUtilizationThreshold": number}
         request = pb.NodeGroupAutoscalingOptionsRequest(id="a", defaults=defaults)
-        servicer.NodeGroupGetOptions(request, None)
-    assert replies._kept_options.cache_info().currsize == 2048
+        servicer.NodeGroupGetOptions(request.SerializeToString(), None)
+    assert replies._kept_request.cache_info().currsize == 2048

@@ -8,12 +8,12 @@ import structlog
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
-from prometheus_client import Histogram
 
 from scalebridge.fleet.fleet import Fleet
 from scalebridge.fleet.refusal import Refusal
 from scalebridge.rpc.generated import externalgrpc_pb2 as pb
-from scalebridge.rpc.servicer import Call, Servicer
+from scalebridge.rpc.meter import CallMeter
+from scalebridge.rpc.servicer import UNDECODED, Call, Servicer
 
 log = structlog.get_logger()
 
@@ -22,27 +22,21 @@ SERVICE = pb.DESCRIPTOR.services_by_name["CloudProvider"]
 
 def cloud_provider_handler(fleet: Fleet) -> grpc.GenericRpcHandler:
     servicer = Servicer(fleet)
-    calls = fleet.metrics.counter("rpc_requests", "Calls served.", "method", "code")
-    durations = Histogram(
-        "scalebridge_rpc_duration_seconds",
-        "Time spent answering calls.",
-        ["method"],
-        buckets=(0.0005, 0.005, 0.025, 0.1, 0.5, 1, 2.5, 5),
-        registry=fleet.metrics.registry,
-    )
+    meter = CallMeter(method.name for method in SERVICE.methods)
+    fleet.metrics.registry.register(meter)
 
     def adapt(method: MethodDescriptor) -> Callable[[bytes, Call], bytes]:
         # Decoded here, as gRPC would report bytes that do not decode as our own internal error.
-        decode = GetMessageClass(method.input_type).FromString
-        answer: Callable[[Message, Call], Message | bytes] = getattr(servicer, method.name)
-        succeeded, duration = calls.labels(method.name, "OK"), durations.labels(method.name)
+        decode = None if method.name in UNDECODED else GetMessageClass(method.input_type).FromString
+        answer: Callable[[Message | bytes, Call], Message | bytes] = getattr(servicer, method.name)
+        record = meter.methods[method.name].record
 
         def handle(payload: bytes, call: Call) -> bytes:
             began = time.perf_counter()
             try:
-                reply = answer(decode(payload), call)
+                reply = answer(decode(payload) if decode else payload, call)
                 encoded = reply if isinstance(reply, bytes) else reply.SerializeToString()
-                succeeded.inc()
+                record(time.perf_counter() - began)
                 return encoded
             except Refusal as refusal:
                 code, details = grpc.StatusCode[refusal.code.name], str(refusal)
@@ -52,9 +46,7 @@ def cloud_provider_handler(fleet: Fleet) -> grpc.GenericRpcHandler:
             except Exception:
                 log.exception("internal error", method=method.name)
                 code, details = grpc.StatusCode.INTERNAL, "internal error; see scalebridge's log"
-            finally:
-                duration.observe(time.perf_counter() - began)
-            calls.labels(method.name, code.name).inc()
+            record(time.perf_counter() - began, code.name)
             # Details travel in a header, which clients cap at 8 KiB after escaping.
             call.set_details(fleet.secrets.scrub(details).encode()[:2000].decode(errors="ignore"))
             call.set_code(code)

@@ -17,6 +17,9 @@ _KEPT = 2048
 _LARGEST_KEPT = 1024
 _NO_OVERRIDES = Options()
 
+OptionsAnswer = tuple[bytes, float, tuple[str, ...]]
+"""The reply, the provision time that then holds (0 if unknown), and what to warn of."""
+
 
 @lru_cache(_KEPT)
 def group_for_node(group_id: str, backend: str, profile: Profile) -> bytes:
@@ -29,15 +32,27 @@ def template(group_id: str, profile: Profile, gpu_label: str) -> bytes:
     return wire.write_template(make_template(group_id, profile, gpu_label)).SerializeToString()
 
 
-def options(
-    request: pb.NodeGroupAutoscalingOptionsRequest, profile: Profile
-) -> tuple[bytes, float, tuple[str, ...]]:
-    """The reply, the provision time that then holds (0 if unknown), and what to warn of."""
-    encoded = request.SerializeToString()
-    return (_kept_options if len(encoded) <= _LARGEST_KEPT else _options)(encoded, profile)
+class OptionsRequest:
+    def __init__(self, encoded: bytes) -> None:
+        self._encoded = encoded
+        self.group_id: str = pb.NodeGroupAutoscalingOptionsRequest.FromString(encoded).id
+        self._last: tuple[Profile, OptionsAnswer] | None = None
+
+    def answer(self, profile: Profile) -> OptionsAnswer:
+        last = self._last
+        if last is None or last[0] is not profile:
+            last = self._last = profile, _options(self._encoded, profile)
+        return last[1]
 
 
-def _options(encoded: bytes, profile: Profile) -> tuple[bytes, float, tuple[str, ...]]:
+_kept_request = lru_cache(_KEPT)(OptionsRequest)
+
+
+def options_request(encoded: bytes) -> OptionsRequest:
+    return (_kept_request if len(encoded) <= _LARGEST_KEPT else OptionsRequest)(encoded)
+
+
+def _options(encoded: bytes, profile: Profile) -> OptionsAnswer:
     request = pb.NodeGroupAutoscalingOptionsRequest.FromString(encoded)
     sent, warnings = None, []
     if profile.options != _NO_OVERRIDES:
@@ -55,6 +70,3 @@ def _options(encoded: bytes, profile: Profile) -> tuple[bytes, float, tuple[str,
         warnings.append("its warm-up is cut short; raise --max-node-provision-time")
     reply = pb.NodeGroupAutoscalingOptionsResponse(nodeGroupAutoscalingOptions=sent)
     return reply.SerializeToString(), seconds, tuple(warnings)
-
-
-_kept_options = lru_cache(_KEPT)(_options)

@@ -20,6 +20,9 @@ log = structlog.get_logger()
 
 Call = grpc.ServicerContext
 
+# Most calls are this one, repeated byte for byte, so it is given the bytes.
+UNDECODED = frozenset({"NodeGroupGetOptions"})
+
 WORKERS = 128
 # The rest of the workers stay free for reads, however slow the clouds are.
 _WAITING_WRITES = WORKERS - 16
@@ -77,11 +80,10 @@ class Servicer:
         view = self._fleet.group(request.id)
         return replies.template(view.id, view.profile, self._fleet.chosen_gpu_label)
 
-    def NodeGroupGetOptions(
-        self, request: pb.NodeGroupAutoscalingOptionsRequest, call: Call
-    ) -> bytes:
-        state = self._fleet.state(request.id)
-        reply, provision_time, warnings = replies.options(request, state.view.profile)
+    def NodeGroupGetOptions(self, request: bytes, call: Call) -> bytes:
+        asked = replies.options_request(request)
+        state = self._fleet.state(asked.group_id)
+        reply, provision_time, warnings = asked.answer(state.view.profile)
         if provision_time > 0:
             state.provision_time = provision_time
         for warning in warnings:
