@@ -20,11 +20,20 @@ def stage(clock):
     return stage
 
 
-def test_an_unchanged_node_is_looked_at_once_a_minute(stage, monkeypatch):
+def test_a_settled_node_is_looked_at_every_quarter_of_an_hour(stage, monkeypatch):
     looks, mark = [], steward.mark
     monkeypatch.setattr(steward, "mark", lambda *a, **k: looks.append(a) or mark(*a, **k))
-    stage.run(180)
-    assert len(looks) == 3
+    stage.run(1800)
+    assert len(looks) == 2
+
+
+def test_a_node_is_learned_from_once_it_has_matured(stage):
+    stage.cluster.all_nodes[stage.node] = replace(stage[stage.node], labels={"rack": "1"})
+    stage.buy(GPU, labels={"rack": "2"})
+    stage.run(10)
+    assert stage.fleet.template("a").labels["rack"] == "1"
+    stage.run(120)
+    assert "rack" not in stage.fleet.template("a").labels
 
 
 def test_a_change_at_the_cloud_brings_a_look(stage):

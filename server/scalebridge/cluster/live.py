@@ -39,7 +39,6 @@ class LiveCluster(Collector):
             client,
             [_NODES],
             objects.read_node,
-            same=lambda old, new: (old.uid, old.version) == (new.uid, new.version),
             on_change=lambda nodes: self._note(node.name for node in nodes),
         )
         self._slices = Watch(
@@ -66,7 +65,7 @@ class LiveCluster(Collector):
 
     def list_nodes(self) -> Mapping[str, Node]:
         """Read them once, without a watch."""
-        return self._nodes.list_once()[2]
+        return self._nodes.list_once()
 
     def take_changed_nodes(self) -> set[str]:
         with self._lock:

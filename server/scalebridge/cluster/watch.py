@@ -1,8 +1,7 @@
 """A copy of one collection, kept current by list-then-watch."""
 
-import operator
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import structlog
@@ -24,7 +23,6 @@ class Watch(Generic[T]):
         read: Callable[[dict[str, Any]], T | None],
         *,
         params: Mapping[str, str] | None = None,
-        same: Callable[[T, T], bool] = operator.eq,
         on_change: Callable[[Iterable[T]], None] = lambda items: None,
     ) -> None:
         self.resource = paths[0].rpartition("/")[2]
@@ -33,7 +31,6 @@ class Watch(Generic[T]):
         self._client = client
         self._paths = paths
         self._read = read
-        self._same = same
         self._params = params or {}
         self._on_change = on_change
         self._items: dict[str, T] = {}
@@ -47,44 +44,68 @@ class Watch(Generic[T]):
             if not self.started:
                 self.started = True
                 threading.Thread(target=self._run, name=self.resource, daemon=True).start()
+            if not self.current:
+                return None
             if self._copy is None:
                 self._copy = dict(self._items)
-            return self._copy if self.current else None
+            return self._copy
 
     def stop(self) -> None:
         self._stopped.set()
 
-    def list_once(self) -> tuple[str, str, dict[str, T]]:
-        """Return the path of the newest API version served, the list's version, and its items."""
+    def list_once(self) -> dict[str, T]:
+        """Read the collection without keeping it."""
+        raws = (raw for _, page in self._pages() for raw in page["items"])
+        return {_key(raw): item for raw in raws if (item := self._parse(raw)) is not None}
+
+    def _pages(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each page of the list, with the path of the newest API version that is served."""
         for path in self._paths:
-            version, items = "", {}
             try:
-                for page in self._client.pages(path, self._params):
-                    version = page["metadata"]["resourceVersion"]
-                    for raw in map(Pacer(), page["items"]):
-                        if (item := self._parse(raw)) is not None:
-                            known = self._items.get(key := _key(raw))
-                            # Freeing thousands of old copies at once would hold up a call.
-                            items[key] = known if known and self._same(known, item) else item
+                yield from ((path, page) for page in self._client.pages(path, self._params))
+                return
             except KubernetesError as error:
-                if error.status == 404 and path != self._paths[-1]:
-                    continue
-                raise
-            break
-        return path, version, items
+                if error.status != 404 or path == self._paths[-1]:
+                    raise
+
+    def _relist(self) -> tuple[str, str]:
+        """Return the path and version to watch from.
+
+        It works in place: a second copy would add to the peak, and freeing one holds up a call.
+        """
+        unseen = set(self._items)
+        for path, page in self._pages():
+            start = path, page["metadata"]["resourceVersion"]
+            for raw in map(Pacer(), page["items"]):
+                unseen.discard(key := _key(raw))
+                self._put(key, self._parse(raw))
+        for key in map(Pacer(), unseen):
+            self._put(key, None)
+        if not self.current:
+            self.current = True
+            self._on_change(self._items.values())
+        return start
+
+    def _put(self, key: str, item: T | None) -> None:
+        before = self._items.get(key)
+        changed = before != item
+        with self._lock:
+            if item is None:
+                self._items.pop(key, None)
+            else:
+                self._items[key] = item
+            if changed:
+                self._copy = None
+            elif self._copy is not None and item is not None:
+                self._copy[key] = item  # a heartbeat, which brings only a newer version
+        if changed:
+            self._on_change([each for each in (before, item) if each is not None])
 
     def _run(self) -> None:
         failures = 0
         while not self._stopped.is_set():
             try:
-                path, version, items = self.list_once()
-                with self._lock:
-                    before, self._items, self._copy, self.current = self._items, items, None, True
-                self._on_change(
-                    [each for key, each in before.items() if each != items.get(key)]
-                    + [each for key, each in items.items() if each != before.get(key)]
-                )
-                del before, items  # or they would be kept for as long as the watch lasts
+                path, version = self._relist()
                 if failures:
                     log.info("watching again", resource=self.resource)
                 while not self._stopped.is_set():
@@ -108,13 +129,7 @@ class Watch(Generic[T]):
             version = raw["metadata"]["resourceVersion"]
             if event["type"] == "BOOKMARK":
                 continue
-            item = None if event["type"] == "DELETED" else self._parse(raw)
-            with self._lock:
-                before, self._copy = self._items.pop(_key(raw), None), None
-                if item is not None:
-                    self._items[_key(raw)] = item
-            if before != item:
-                self._on_change([each for each in (before, item) if each is not None])
+            self._put(_key(raw), None if event["type"] == "DELETED" else self._parse(raw))
             if self._stopped.is_set():
                 break
         return version

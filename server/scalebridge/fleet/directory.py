@@ -5,6 +5,7 @@ from functools import partial
 
 from scalebridge.backend import NodeRef
 from scalebridge.fleet.gateway import Gateway, machine_key
+from scalebridge.fleet.nodes import Node
 from scalebridge.fleet.slots import group_of_placeholder
 from scalebridge.fleet.state import GroupState
 from scalebridge.fleet.template import SIMULATED_PREFIX, group_of_simulated_node
@@ -51,7 +52,7 @@ class Directory:
             self.groups = {key: other for key, other in self.groups.items() if other is not state}
             self._unindex(self._indexed.pop(state.id))
 
-    def find_machine(self, node: NodeRef) -> tuple[GroupState, str] | None:
+    def find_machine(self, node: NodeRef | Node) -> tuple[GroupState, str] | None:
         """The group that lists this node's machine, and its key there."""
         key = machine_key(node.provider_id, node.name)
         if state := self._index.get(key):

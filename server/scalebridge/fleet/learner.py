@@ -100,6 +100,14 @@ class Learner:
             self._lessons = {**self._lessons, key: lesson}
             self._unsaved[key] = state.id
 
+    def has_settled(self, state: GroupState, nodes: Mapping[str, Node], gpu_label: str) -> bool:
+        """Whether `study` would go on finding the same in these nodes, however much time passes."""
+        now = self._clock.now()
+        return not any(
+            now - node.created_at <= _MATURE or is_warming(state, machine, node, gpu_label, now)
+            for machine, node in nodes.items()
+        )
+
     def apply(self) -> None:
         states = self._directory.groups.values()
         inputs = self._lessons, [(state, state.view.profile) for state in states]

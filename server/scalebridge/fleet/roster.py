@@ -1,5 +1,7 @@
 """The machines of one group, and what is remembered about them between reads."""
 
+from operator import is_
+
 from scalebridge.backend import Group, Instance, InstanceState
 from scalebridge.fleet.gateway import Gateway
 from scalebridge.fleet.readings import same_machine
@@ -20,19 +22,27 @@ class Roster:
         self.ordered_at: dict[str, float] = {}
         # Tells a repeated delete from the delete of a stranger.
         self.departed: dict[str, float] = {}
+        # Goes up when a machine comes or goes, or its age becomes known.
+        self.revision = 0
 
     def update(self, group: Group, now: float | None) -> list[str]:
         """Adopt a read (`now` is None for the first), and return the keys of new machines."""
+        if now is not None and self.departed:
+            self.departed = {k: at for k, at in self.departed.items() if now - at < _DEPARTED_FOR}
+        # A backend that caches its lists hands over the very same objects.
+        known = self.machines.values()
+        if len(known) == len(group.instances) and all(map(is_, known, group.instances)):
+            return []
         machines = {self._key(instance): instance for instance in group.instances}
         new = {key: None for key, instance in machines.items() if not self.find(key, instance)}
+        gone = self.machines.keys() - machines.keys()
         for key in list(self.node_ids):
             if key in new or key not in machines:
                 del self.node_ids[key]
-        if now is not None:
-            recent = [(key, at) for key, at in self.departed.items() if now - at < _DEPARTED_FOR]
-            recent += [(key, now) for key in self.machines.keys() - machines.keys()]
+        if now is not None and gone:
+            recent = [*self.departed.items(), *((key, now) for key in gone)]
             self.departed = dict(recent[-_DEPARTED_KEPT:])
-        self.ordered_at = {
+        ordered_at = {
             key: at
             for key, machine in machines.items()
             if (
@@ -41,7 +51,8 @@ class Roster:
                 else (self.ordered_at.get(key) or machine.created_at)
             )
         }
-        self.machines = machines
+        self.revision += bool(new or gone or ordered_at != self.ordered_at)
+        self.machines, self.ordered_at = machines, ordered_at
         return [key for key in new if machines[key].state is not InstanceState.DELETING]
 
     def find(self, key: str, named: Instance) -> Instance | None:

@@ -25,8 +25,9 @@ _TICK = 0.2
 _LOAD_AT_START = 3.0
 # Changed nodes are marked at once. The sweep catches changes on the cloud's side.
 _SWEEP, _RELOAD, _RETRY = 5.0, 30.0, 2.0
-# A group in which nothing seems to have changed is looked at this often, as time alone matters.
-_REVIEW = 60.0
+# A group in which nothing has changed is looked at again while time alone can matter to it, and
+# after that only in case a change was missed.
+_REVIEW, _SETTLED_REVIEW = 60.0, 900.0
 # A driver's slices get this long to reach the autoscaler before the release does.
 _SLICE_HEAD_START = 1.0
 
@@ -78,7 +79,7 @@ class Steward:
             return
         for name in self._cluster.take_changed_nodes():
             self._revisit.add(name)
-            if name in nodes and (found := self._fleet.directory.find_machine(nodes[name].ref())):
+            if name in nodes and (found := self._fleet.directory.find_machine(nodes[name])):
                 self._reviews.pop(found[0], None)
         self._every(_SWEEP, "sweep", self._sweep)
         self._every(0, "mark nodes", self._mark_nodes)
@@ -131,16 +132,22 @@ class Steward:
         due = {state: _outline(state) for state in states if state not in self._reviews}
         for state, members in map(Pacer(), group_nodes(self._fleet, nodes).items()):
             if state in due:
-                self._reviews[state] = due[state], now + _REVIEW
+                label = self._fleet.gpu_label()
+                settled = self._learner.has_settled(state, members, label)
+                self._reviews[state] = due[state], now + (_SETTLED_REVIEW if settled else _REVIEW)
                 self._revisit.update(node.name for node in members.values())
-                self._learner.study(state, members, self._fleet.gpu_label())
+                self._learner.study(state, members, label)
         self._learner.apply()
 
     def _mark_nodes(self) -> None:
+        if not self._revisit:
+            return
         nodes = self._cluster.nodes() or {}
         failure: KubernetesError | None = None
         # Newest first, so that labelling a whole cluster does not hold up a release.
-        present = sorted(self._revisit & nodes.keys(), key=lambda name: -nodes[name].created_at)
+        present = sorted(
+            filter(nodes.__contains__, self._revisit), key=lambda name: -nodes[name].created_at
+        )
         self._revisit, deadline = set(present), self._clock.monotonic() + 1
         for name in map(Pacer(), present):
             try:
@@ -155,7 +162,7 @@ class Steward:
 
     def _mark(self, node: Node) -> bool:
         """Return True if the node needs another look."""
-        found, now = self._fleet.directory.find_machine(node.ref()), self._clock.now()
+        found, now = self._fleet.directory.find_machine(node), self._clock.now()
         if found is None:
             return now - node.created_at < 30  # its machine may be in the next poll
         state, key = found
@@ -189,13 +196,14 @@ class Steward:
 
 def _outline(state: GroupState) -> object:
     """What the cloud's side contributes to the marks and lessons of a group's nodes."""
-    return state.view.profile, state.view.machines.keys(), state.roster.ordered_at
+    with state.lock:  # or it could be ahead of the directory
+        return state.view.profile, state.roster.revision, state.provision_time
 
 
 def group_nodes(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[GroupState, dict[str, Node]]:
     """Every group, with its nodes by the key of their machine."""
     members: dict[GroupState, dict[str, Node]] = {s: {} for s in fleet.directory.groups.values()}
     for node in map(Pacer(), nodes.values()):
-        if (found := fleet.directory.find_machine(node.ref())) and found[0] in members:
+        if (found := fleet.directory.find_machine(node)) and found[0] in members:
             members[found[0]][found[1]] = node
     return members
