@@ -1,6 +1,7 @@
 """The connection to the API server. lightkube supplies kubeconfig and authentication."""
 
 import json
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -24,6 +25,7 @@ _WATCH_SECONDS = 60
 # Parsing holds the GIL, so small pages with a pause between them keep calls quick.
 _PAGE_SIZE = 50
 _MOST_PAGES = 20_000
+_BACKLOG_GAP, _BATCH_SECONDS = 0.02, 0.4
 
 
 class KubernetesClient:
@@ -93,7 +95,7 @@ class KubernetesClient:
                     raise _failure(f"watch {path}", response)
                 # Not iter_lines, which also splits at separators that JSON allows in strings.
                 rest = b""
-                for chunk in response.iter_bytes():
+                for chunk in _in_batches(response.iter_bytes()):
                     *lines, rest = (rest + chunk).split(b"\n")
                     yield from map(json.loads, lines)
         except KubernetesError:
@@ -104,6 +106,19 @@ class KubernetesClient:
     def list(self, path: str, params: Mapping[str, str] | None = None) -> Iterator[dict[str, Any]]:
         for page in self.pages(path, params):
             yield from page["items"]
+
+
+def _in_batches(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Gather a steady trickle, as waking for a heartbeat costs several times more than reading it.
+
+    A backlog, and an event after a quiet spell, pass at once.
+    """
+    asked = time.monotonic()
+    for chunk in chunks:
+        if _BACKLOG_GAP < (waited := time.monotonic() - asked) < _BATCH_SECONDS:
+            time.sleep(_BATCH_SECONDS - waited)
+        yield chunk
+        asked = time.monotonic()
 
 
 def _load(settings: KubernetesSettings) -> SingleConfig:

@@ -12,7 +12,7 @@ import structlog
 
 from scalebridge.backend import Clock, KubernetesError, Pacer
 from scalebridge.fleet.fleet import Fleet
-from scalebridge.fleet.holds import RELEASED
+from scalebridge.fleet.holds import RELEASED, timeout_of
 from scalebridge.fleet.marking import Notice, mark
 from scalebridge.fleet.nodes import Cluster, Node
 from scalebridge.fleet.starter import Starter
@@ -197,7 +197,7 @@ class Steward:
 def _outline(state: GroupState) -> object:
     """What the cloud's side contributes to the marks and lessons of a group's nodes."""
     with state.lock:  # or it could be ahead of the directory
-        return state.view.profile, state.roster.revision, state.provision_time
+        return state.view.profile, state.roster.revision, timeout_of(state)
 
 
 def group_nodes(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[GroupState, dict[str, Node]]:
