@@ -42,6 +42,10 @@ def batches(items: Sequence[T], size: int) -> Iterator[list[T]]:
     return (list(items[start : start + size]) for start in range(0, len(items), size))
 
 
+# It bounds the memory that endless pages can take.
+_MOST_ITEMS = 50_000
+
+
 class Api:
     def __init__(self, session: Session, clock: Clock) -> None:
         self._session = session
@@ -60,7 +64,9 @@ class Api:
     def write(self, operation: str, **params: Any) -> None:
         self._call("autoscaling", operation, params, write=True)
 
-    def pages(self, service: Service, operation: str, key: str, **params: Any) -> Iterator[Reply]:
+    def pages(
+        self, service: Service, operation: str, key: str, most: int = _MOST_ITEMS, /, **params: Any
+    ) -> Iterator[Reply]:
         """The SDK's paginators take a missing list for an empty one, and can page for ever."""
 
         def fetch(token: str) -> tuple[Reply, str | None]:
@@ -71,7 +77,7 @@ class Api:
                 raise Unavailable(f"{operation} got a malformed reply: it has no {key}")
             return page, page.get("NextToken")
 
-        return follow_pages(operation, fetch)
+        return follow_pages(operation, fetch, most_items=most, count=lambda page: len(page[key]))
 
     def items(self, service: Service, operation: str, key: str, **params: Any) -> Iterator[Reply]:
         for page in self.pages(service, operation, key, **params):

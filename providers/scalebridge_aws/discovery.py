@@ -109,10 +109,9 @@ class Discovery:
 
     def _describe(self, **query: Any) -> Iterator[tuple[str, Reply, float]]:
         operation, key = "DescribeAutoScalingGroups", "AutoScalingGroups"
-        count = 0
-        for page in self._api.pages("autoscaling", operation, key, MaxRecords=_PAGE, **query):
-            if (count := count + len(page[key])) > _MOST_GROUPS:
-                raise Unavailable(f"{operation}: the pages never end", code="EndlessPages")
+        for page in self._api.pages(
+            "autoscaling", operation, key, _MOST_GROUPS, MaxRecords=_PAGE, **query
+        ):
             for raw in page[key]:
                 if not (name := raw.get("AutoScalingGroupName")):
                     raise Unavailable(f"{operation} got a malformed reply: a group has no name")

@@ -135,17 +135,14 @@ class Arm:
         """`most` bounds the items, for a caller that keeps them all."""
 
         def fetch(link: str) -> tuple[list[Any], str | None]:
-            nonlocal most
             body = self.get(action, link or first, limit=first).body
             page = body if isinstance(body, dict) else {}
             items, following = page.get("value"), page.get("nextLink")
             if not isinstance(items, list) or not isinstance(following, str | None):
                 raise Unavailable(f"cannot {action}: the reply is not a JSON page with a 'value'")
-            if (most := most - len(items)) < 0:
-                raise Unavailable(f"cannot {action}: the pages never end", code="EndlessPages")
             return items, following
 
-        return follow_pages(f"cannot {action}", fetch)
+        return follow_pages(f"cannot {action}", fetch, most_items=most)
 
     def set_capacity(self, name: str, capacity: int, etag: str) -> Reply:
         return self._send(

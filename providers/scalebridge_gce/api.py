@@ -28,6 +28,8 @@ from scalebridge_gce.models import Error, ReplyT, malformed, parse
 from scalebridge_gce.settings import GceSettings
 
 _PAGE_SIZE = 500
+# Well above the largest group. It bounds the memory that endless pages can take.
+_MOST_ITEMS = 20_000
 _BESIDE_ITEMS = {"kind", "id", "selfLink", "nextPageToken", "warning"}
 
 
@@ -72,7 +74,7 @@ class Api:
                 raise malformed(path, f"it is not a page of {key}")
             return found, token
 
-        return [item for page in follow_pages(path, fetch) for item in page]
+        return [item for page in follow_pages(path, fetch, most_items=_MOST_ITEMS) for item in page]
 
     def read(self, method: str, path: str, query: Mapping[str, str] = {}) -> dict[str, Any]:
         """The core paces whole polls and writes, but not the reads of one group among many."""

@@ -79,7 +79,7 @@ def test_a_broken_reply_is_an_error_not_an_empty_list(cloud, connect, reply):
 
 
 def test_ever_new_page_tokens_end(cloud, connect, monkeypatch):
-    monkeypatch.setitem(follow_pages.__kwdefaults__, "most", 5)
+    monkeypatch.setitem(follow_pages.__kwdefaults__, "most_pages", 5)
     cloud.script[LIST] += [
         wrapped(f"<AutoScalingGroups/><NextToken>{n}</NextToken>") for n in range(9)
     ]

@@ -24,7 +24,16 @@ def test_pages_are_followed_to_their_end():
 @pytest.mark.parametrize("following", [lambda token: "same", lambda token: token + "x"])
 def test_endless_pages_are_an_error(following):
     with pytest.raises(Unavailable, match="sets: the pages never end"):
-        list(follow_pages("sets", lambda token: ([], following(token)), most=5))
+        list(follow_pages("sets", lambda token: ([], following(token)), most_pages=5))
+
+
+def test_no_more_items_are_handed_over_than_allowed():
+    kept = []
+    with pytest.raises(Unavailable, match="sets: the pages never end"):
+        kept.extend(follow_pages("sets", lambda token: ([1, 2], token + "x"), most_items=5))
+    assert kept == [[1, 2], [1, 2]]
+    whole = follow_pages("sets", lambda token: ("page", None), most_items=1, count=lambda page: 1)
+    assert list(whole) == ["page"]
 
 
 def test_retry_after(clock):

@@ -410,7 +410,7 @@ def _quick_and_quiet():
     with (
         patch("scalebridge.fleet.poller.ThreadPoolExecutor", _Inline),
         patch("scalebridge.backend.transport._PAGE_PAUSE", 0),
-        patch.dict(follow_pages.__kwdefaults__, most=6),
+        patch.dict(follow_pages.__kwdefaults__, most_pages=6),
     ):
         logs = structlog.get_config()
         structlog.configure(processors=[drop])

@@ -1,6 +1,7 @@
 """What every backend needs when it talks to a cloud over HTTP."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Iterator
 from email.utils import parsedate_to_datetime
@@ -29,16 +30,24 @@ _BEFORE_SENDING = frozenset(
 
 
 def follow_pages(
-    what: str, fetch: Callable[[str], tuple[T, str | None]], *, most: int = 1000
+    what: str,
+    fetch: Callable[[str], tuple[T, str | None]],
+    *,
+    most_pages: int = 1000,
+    most_items: float = math.inf,
+    count: Callable[[Any], int] = len,
 ) -> Iterator[T]:
     """Yield each page of a listing, or raise `Unavailable` if the pages never end.
 
     `fetch` takes a page's token or link ("" for the first), and returns it with the next one's.
+    If you keep the items, bound their memory with `most_items`; `count` tells a page's number.
     """
-    token, seen = "", set[str]()
-    while token not in seen and len(seen) < most:
+    token, seen, items = "", set[str](), 0
+    while token not in seen and len(seen) < most_pages:
         seen.add(token)
         page, following = fetch(token)
+        if most_items < math.inf and (items := items + count(page)) > most_items:
+            break
         yield page
         if not following:
             return

@@ -79,7 +79,7 @@ class KubernetesClient:
             return page, page.get("metadata", {}).get("continue")
 
         try:
-            yield from follow_pages(f"GET {path}", fetch, most=_MOST_PAGES)
+            yield from follow_pages(f"GET {path}", fetch, most_pages=_MOST_PAGES)
         except Unavailable as error:
             raise KubernetesError(str(error)) from None
 
