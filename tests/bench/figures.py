@@ -37,9 +37,17 @@ def loop(options):
 def scale(options):
     with scalebridge(NODES * 10) as large, scalebridge(NODES) as small:
         repeated = list(itertools.islice(itertools.cycle(small.calls), len(large.calls)))
-        slow, quick = alternate((large.caller, large.calls), (small.caller, repeated))
-    ratio = slow / quick
-    yield "Time per call at 50,000 nodes, against 5,000", f"{ratio:.2f}x", "1.1x", ratio <= 1.1
+        step = len(repeated) // options.rounds + 1
+        parts = [slice(start, start + step) for start in range(0, len(repeated), step)]
+        rounds = [
+            alternate((large.caller, large.calls[part]), (small.caller, repeated[part]))
+            for part in parts
+        ]
+    # Not the median, which would hide background work that comes in bursts.
+    ratio = sum(slow for slow, _ in rounds) / sum(quick for _, quick in rounds)
+    ratios = sorted(slow / quick for slow, quick in rounds)
+    result = f"{ratio:.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    yield "Time per call at 50,000 nodes, against 5,000", result, "1.1x", ratio <= 1.1
 
 
 def requests(options):
