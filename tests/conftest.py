@@ -21,6 +21,8 @@ AUTOSCALERS = [
 ]
 if IMAGE:
     AUTOSCALERS = [os.environ["SCALEBRIDGE_TEST_AUTOSCALER_TAG"]]
+CLOUD_VARIABLES = ("AWS_", "GOOGLE_", "ARM_", "AZURE_")
+CLOUD_VARIABLES += ("HOSTED_", "IDENTITY_", "IMDS_", "LOCATION", "MSAL_", "MSI_")
 NO_AUTOSCALER = pytest.mark.skip(
     reason="set SCALEBRIDGE_TEST_AUTOSCALERS to the paths of cluster-autoscaler programs"
 )
@@ -54,6 +56,14 @@ def loopback_only(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
     yield
     assert not strays
+
+
+@pytest.fixture
+def sealed(monkeypatch, loopback_only):
+    """Also keeps a developer's own cloud settings from the test, and from its processes."""
+    for name in list(os.environ):
+        if name.startswith(CLOUD_VARIABLES) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
 
 
 @pytest.fixture

@@ -1,5 +1,3 @@
-import os
-
 import pytest
 import trustme
 
@@ -8,15 +6,10 @@ from scalebridge_azure import AzureBackend, AzureSettings
 from tests.azure.standin.arm import Azure
 from tests.azure.standin.running import Running
 
-_AZURE_VARIABLES = ("ARM_", "AZURE_", "HOSTED_", "IDENTITY_", "IMDS_", "MSI_", "MSAL_", "LOCATION")
-
 
 @pytest.fixture(autouse=True)
-def sealed(monkeypatch, loopback_only):
-    """Keep a developer's own Azure settings out, and every connection on loopback."""
-    for name in list(os.environ):
-        if name.startswith(_AZURE_VARIABLES) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
+def always_sealed(sealed):
+    pass
 
 
 @pytest.fixture(scope="session")

@@ -2,13 +2,13 @@
 
 import re
 import tempfile
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
 from pathlib import Path
 
 from tests.bench.world import Worlds
+from tests.support import web
 from tests.support.autoscaler import Autoscaler, minor_version
 from tests.support.cluster import NODES, Cluster
 from tests.support.control_plane import ControlPlane
@@ -53,8 +53,7 @@ def _measure(program, directory, cluster, service, loops):
     def totals(after_loops):
         for _ in range(after_loops):
             process.wait_loops(1)
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        text = opener.open(f"http://{process.metrics_address}/metrics").read().decode()
+        _, text = web.get(process.metrics_address, "/metrics")
         spent, count = re.findall(
             r'function_duration_seconds_(?:sum|count)\{function="main"\} (\S+)', text
         )

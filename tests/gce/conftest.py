@@ -7,9 +7,8 @@ from tests.support.fleet import SteppedFleet
 
 
 @pytest.fixture(autouse=True)
-def sealed(monkeypatch, loopback_only):
-    """Keep a developer's own credentials out, and every connection on loopback."""
-    monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS", raising=False)
+def always_sealed(sealed):
+    pass
 
 
 @pytest.fixture

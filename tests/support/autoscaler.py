@@ -1,11 +1,11 @@
 """The real cluster-autoscaler program, with its delays shortened."""
 
 import re
-import urllib.request
 from functools import cache
 
 import yaml
 
+from tests.support import web
 from tests.support.process import Process
 from tests.support.waiting import eventually, free_port
 
@@ -28,10 +28,8 @@ class Looping:
 
     def loops(self):
         """How many loops it has finished."""
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with opener.open(f"http://{self.metrics_address}/metrics", timeout=10) as response:
-                text = response.read().decode()
+            _, text = web.get(self.metrics_address, "/metrics")
         except OSError:
             return 0
         found = re.search(r'function_duration_seconds_count\{function="main"\} (\d+)', text)

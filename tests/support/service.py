@@ -4,12 +4,11 @@ import json
 import os
 import subprocess
 import sys
-import urllib.error
-import urllib.request
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support import web
 from tests.support.client import Client
 from tests.support.process import Process
 from tests.support.waiting import eventually, free_port
@@ -39,12 +38,7 @@ class Serving:
         return self
 
     def get(self, path):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        try:
-            with opener.open(f"http://{self.admin_address}{path}", timeout=10) as response:
-                return response.status, response.read().decode()
-        except urllib.error.HTTPError as error:
-            return error.code, error.read().decode()
+        return web.get(self.admin_address, path)
 
     def metric(self, name, **labels):
         """The sum of the matching samples."""

@@ -174,16 +174,13 @@ class ConfigFile:
         return names
 
     def _backend(self, index: int, name: str, entry: BackendEntry) -> BackendConfig:
+        settings, path = Settings(), ("backends", index)
         try:
-            with self.blame("backends", index):
+            with self.blame(*path):
                 kind = self._load_backend(entry.type)
-        except CannotStart as error:
-            return BackendConfig(name, entry.prefix, error, Settings())
-        settings = self._validate(kind.settings_class, entry.model_extra, ("backends", index))
-        for secret in _secrets(settings):
-            self.secrets.add(secret)
-        try:
-            with self.blame("backends", index):
+                settings = self._validate(kind.settings_class, entry.model_extra, path)
+                for secret in _secrets(settings):
+                    self.secrets.add(secret)
                 guarded(lambda: kind.check_settings(settings), f"backend {name!r} cannot start")
         except CannotStart as error:
             return BackendConfig(name, entry.prefix, error, settings)
