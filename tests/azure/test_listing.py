@@ -192,7 +192,7 @@ def test_endless_paging_is_an_error(azure, backend, step, monkeypatch):
         link = f"{azure.url}{request.path}?page={int(request.query.get('page', 0)) + step}"
         return Response(200, {"value": [], "nextLink": link})
 
-    monkeypatch.setitem(follow_pages.__kwdefaults__, "most", 20)
+    monkeypatch.setitem(follow_pages.__kwdefaults__, "most_pages", 20)
     azure.fail("GET", SETS, page, times=99)
     with pytest.raises(Unavailable, match="never end"):
         backend.list_groups()
