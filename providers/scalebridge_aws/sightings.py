@@ -33,10 +33,15 @@ class Sightings:
         self._live: frozenset[str] = frozenset()
         # Machines that a read has dropped: they have gone, or that read went back in time.
         self._dropped: dict[str, float] = {}
+        self._resized_at = -math.inf
+        # In the first description, with nothing to suggest that they are new.
+        self._established: set[str] | None = None
 
     def observe(self, group: AutoScalingGroup) -> None:
         now = self._clock.monotonic()
         with self._lock:
+            if self._established is None:
+                self._established = set(group.live)
             for member in group.instances:
                 if member.state is InstanceState.DELETING:
                     self._went.setdefault(member.instance_id, now)
@@ -61,6 +66,8 @@ class Sightings:
                 if each.instance_id and not each.failed and age < LISTING_LAG:
                     if each.is_launch:
                         self._came.setdefault(each.instance_id, now - age)
+                        if self._established and age < self._read_lag:
+                            self._established.discard(each.instance_id)
                     elif each.is_termination:
                         self._went.setdefault(each.instance_id, now - age)
 
@@ -79,7 +86,7 @@ class Sightings:
 
     def resized(self, group: AutoScalingGroup, size: int) -> None:
         """In a read from before a cancellation, a launch can pass for it: both lower `unfilled`."""
-        now = self._clock.monotonic()
+        now = self._resized_at = self._clock.monotonic()
         replaced = self._replaced | dict.fromkeys([*self._shown, group.desired_capacity], now)
         self._replaced = {
             desired: at for desired, at in replaced.items() if desired > size and now < at + _MEMORY
@@ -92,7 +99,7 @@ class Sightings:
 
     def require_current(self, group: AutoScalingGroup) -> None:
         """A machine that is counted after it has gone would be bought again, or removed again."""
-        if gone := [key for key in group.live if self.has_gone(group, key)]:
+        if gone := [k for k in group.live if self.has_gone(group, k)] or self._fleeting(group):
             raise Conflict(f"AWS does not show the termination of {min(gone)} yet")
         if group.asked_at < self._replaced.get(group.desired_capacity, -math.inf) + self._read_lag:
             raise Conflict("AWS does not show the last desired capacity that was sent yet")
@@ -104,3 +111,17 @@ class Sightings:
             hidden = self._came.keys() - listed - self._went.keys()
         if hidden and len(group.live) + len(hidden) > size:
             raise Conflict(f"AWS is launching {min(hidden)}, and does not list it yet")
+
+    def _fleeting(self, group: AutoScalingGroup) -> list[str]:
+        """Machines that have come and gone, and that an older description counts as unfilled."""
+        listed = {member.instance_id for member in group.instances}
+        with self._lock:
+            return [
+                key
+                for key, went in self._went.items()
+                if group.unfilled
+                and key not in listed
+                and key not in (self._established or ())
+                and went > self._resized_at
+                and self._came.get(key, -math.inf) + self._read_lag > group.asked_at
+            ]

@@ -65,6 +65,32 @@ def test_a_read_that_goes_back_before_a_launch_is_not_built_on(cloud, connect):
         backend.grow(backend.read_group("a"), 1, "id")
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_read_from_before_a_removed_machine_came_does_not_buy_it_again(cloud, start, restart):
+    asg = cloud.add()
+    asg.desired = 1
+    cloud.lag(0)
+    asg.progress()
+    fleet = start()
+    fleet.condemn(provider_id(asg.live[0]))
+    fleet.write()
+    cloud.stale_until = cloud.now() + 14
+    fleet = start() if restart else fleet
+    fleet.order(2)
+    fleet.run(40)
+    assert cloud.sizes_written() == [2]
+
+
+def test_removing_an_old_machine_holds_up_no_cancellation(cloud, connect):
+    asg, backend = cloud.add(size=2), connect()
+    asg.desired, asg.refusal = 3, "no stock"
+    group = backend.read_group("a")
+    backend.remove(group, group.instances[:1], "id")
+    asg.progress()
+    backend.cancel(backend.read_group("a"), 1, "id")
+    assert (cloud.sizes_written(), asg.victims) == ([1], [])
+
+
 @pytest.mark.parametrize("action", [RESIZE, TERMINATE])
 def test_a_write_that_lands_late_is_not_repeated_while_reads_hide_it(cloud, start, action):
     asg, fleet, on_its_way = cloud.add(size=3), start(), []
