@@ -62,6 +62,10 @@ class Directory:
             return state, key
         return None
 
+    def count_machines(self, state: GroupState) -> int:
+        """How many machines lead to this group. One that two groups list leads to the first."""
+        return len(self._indexed.get(state.id, ()))
+
     def resolve(self, node: NodeRef) -> GroupState | None:
         found = self.find_machine(node)
         return found[0] if found else self.infer(node)

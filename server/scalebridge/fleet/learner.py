@@ -100,6 +100,9 @@ class Learner:
             self._lessons = {**self._lessons, key: lesson}
             self._unsaved[key] = state.id
 
+    def lesson_of(self, state: GroupState) -> Lesson | None:
+        return self._lessons.get(storage_key(state.id))
+
     def has_settled(self, state: GroupState, nodes: Mapping[str, Node], gpu_label: str) -> bool:
         """Whether `study` would go on finding the same in these nodes, however much time passes."""
         now = self._clock.now()
@@ -116,7 +119,7 @@ class Learner:
         self._applied = inputs
         own: dict[GroupState, Lesson | None] = {}
         for state in map(Pacer(), states):
-            lesson, profile = self._lessons.get(storage_key(state.id)), state.view.profile
+            lesson, profile = self.lesson_of(state), state.view.profile
             own[state] = (
                 lesson if lesson and lesson.fits(profile.described, profile.policy) else None
             )

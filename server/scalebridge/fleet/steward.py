@@ -7,6 +7,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import structlog
 
@@ -32,6 +33,15 @@ _REVIEW, _SETTLED_REVIEW = 60.0, 900.0
 _SLICE_HEAD_START = 1.0
 
 
+@dataclass(frozen=True, slots=True)
+class _Review:
+    """A look at all of a group's nodes. It holds until one of them, or the outline, changes."""
+
+    outline: object
+    node_names: frozenset[str]
+    expires: float
+
+
 class Steward:
     def __init__(self, fleet: Fleet, cluster: Cluster, clock: Clock) -> None:
         assert fleet.learner is not None
@@ -43,7 +53,7 @@ class Steward:
         self._due: dict[str, float] = {}
         self._failing: dict[str, float] = {}
         self._revisit: set[str] = set()
-        self._reviews: dict[GroupState, tuple[object, float]] = {}
+        self._reviews: dict[GroupState, _Review] = {}
         self._announced: set[str] = set()
         self._complete_at: dict[str, float] = {}
         self._attended_since = math.inf
@@ -77,10 +87,7 @@ class Steward:
         if nodes is None:
             self._reviews.clear()  # holds may run out meanwhile
             return
-        for name in self._cluster.take_changed_nodes():
-            self._revisit.add(name)
-            if name in nodes and (found := self._fleet.directory.find_machine(nodes[name])):
-                self._reviews.pop(found[0], None)
+        self._note_changes()
         self._every(_SWEEP, "sweep", self._sweep)
         self._every(0, "mark nodes", self._mark_nodes)
         self._every(0, "save templates", self._learner.save)
@@ -114,14 +121,33 @@ class Steward:
                 self._failing[task] = now + 60
                 log.warning(f"cannot {task}", reason=str(error))
 
+    def _note_changes(self) -> None:
+        if not (changed := self._cluster.take_changed_nodes()):
+            return
+        self._revisit |= changed
+        nodes = self._cluster.nodes() or {}  # only now, so that it holds the changes
+        found = (self._fleet.directory.find_machine(nodes[n]) for n in changed if n in nodes)
+        touched = {each[0] for each in found if each}
+        self._reviews = {
+            state: review
+            for state, review in self._reviews.items()
+            if nodes and state not in touched and review.node_names.isdisjoint(changed)
+        }
+
+    def _outline(self, state: GroupState) -> object:
+        """All else that the marks and the lesson of a group's nodes depend on."""
+        with state.lock:  # or the roster could be ahead of the directory
+            machines = state.roster.revision, self._fleet.directory.count_machines(state)
+        return machines, state.view.profile, timeout_of(state), self._learner.lesson_of(state)
+
     def _sweep(self) -> None:
         now, states = self._clock.monotonic(), self._fleet.directory.groups.values()
         self._reviews = {
             state: review
             for state in states
             if (review := self._reviews.get(state))
-            and review[0] == _outline(state)
-            and now < review[1]
+            and review.outline == self._outline(state)
+            and now < review.expires
         }
         if len(self._reviews) == len(states) or (nodes := self._cluster.nodes()) is None:
             return
@@ -129,13 +155,15 @@ class Steward:
         self._announced &= uids
         self._complete_at = {uid: at for uid, at in self._complete_at.items() if uid in uids}
         # Taken first, so that a change in the meantime brings another review.
-        due = {state: _outline(state) for state in states if state not in self._reviews}
+        due = {state: self._outline(state) for state in states if state not in self._reviews}
         for state, members in map(Pacer(), group_nodes(self._fleet, nodes).items()):
             if state in due:
                 label = self._fleet.gpu_label()
                 settled = self._learner.has_settled(state, members, label)
-                self._reviews[state] = due[state], now + (_SETTLED_REVIEW if settled else _REVIEW)
-                self._revisit.update(node.name for node in members.values())
+                expires = now + (_SETTLED_REVIEW if settled else _REVIEW)
+                names = frozenset(node.name for node in members.values())
+                self._reviews[state] = _Review(due[state], names, expires)
+                self._revisit |= names
                 self._learner.study(state, members, label)
         self._learner.apply()
 
@@ -192,12 +220,6 @@ class Steward:
         write(notice.reason, group=state.id, node=node.name, detail=notice.message)
         with self._tolerate("record events"):
             self._cluster.announce(node, notice.reason, notice.message, warning=notice.warning)
-
-
-def _outline(state: GroupState) -> object:
-    """What the cloud's side contributes to the marks and lessons of a group's nodes."""
-    with state.lock:  # or it could be ahead of the directory
-        return state.view.profile, state.roster.revision, timeout_of(state)
 
 
 def group_nodes(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[GroupState, dict[str, Node]]:
