@@ -93,8 +93,11 @@ def test_a_list_that_breaks_off_is_not_served_and_the_return_reports_all(script)
     assert set(script.watched.items()) == {"a", "b"}
 
 
-@pytest.mark.parametrize(("gap", "wakes"), [(0, 1), (0.05, 10), (1, 80)])
-def test_only_a_trickle_of_events_is_gathered(monkeypatch, gap, wakes):
+@pytest.mark.parametrize(
+    ("gap", "backlog", "wakes"),
+    [(0, False, 1), (0.05, False, 10), (0.05, True, 80), (1, False, 80)],
+)
+def test_only_a_trickle_of_events_is_gathered(monkeypatch, gap, backlog, wakes):
     clock = FakeClock()
     monkeypatch.setattr(
         client, "time", SimpleNamespace(monotonic=clock.monotonic, sleep=clock.sleep)
@@ -105,6 +108,6 @@ def test_only_a_trickle_of_events_is_gathered(monkeypatch, gap, wakes):
             clock.sleep(max(number * gap - clock.monotonic(), 0))
             yield number * gap
 
-    read = [(sent, clock.monotonic()) for sent in client._in_batches(arrivals())]
+    read = [(sent, clock.monotonic()) for sent in client._in_batches(arrivals(), lambda: backlog)]
     assert len({round(at, 6) for _, at in read}) == wakes
-    assert max(at - sent for sent, at in read) <= (0.4 if gap == 0.05 else 0)
+    assert max(at - sent for sent, at in read) <= (0.4 if wakes == 10 else 1e-9)

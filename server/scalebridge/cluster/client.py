@@ -2,7 +2,8 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import httpx2 as httpx
@@ -95,7 +96,10 @@ class KubernetesClient:
                     raise _failure(f"watch {path}", response)
                 # Not iter_lines, which also splits at separators that JSON allows in strings.
                 rest = b""
-                for chunk in _in_batches(response.iter_bytes()):
+                has_more = partial(
+                    response.extensions["network_stream"].get_extra_info, "is_readable"
+                )
+                for chunk in _in_batches(response.iter_bytes(), has_more):
                     *lines, rest = (rest + chunk).split(b"\n")
                     yield from map(json.loads, lines)
         except KubernetesError:
@@ -108,14 +112,16 @@ class KubernetesClient:
             yield from page["items"]
 
 
-def _in_batches(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _in_batches(chunks: Iterator[bytes], has_more: Callable[[], bool]) -> Iterator[bytes]:
     """Gather a steady trickle, as waking for a heartbeat costs several times more than reading it.
 
     A backlog, and an event after a quiet spell, pass at once.
     """
     asked = time.monotonic()
     for chunk in chunks:
-        if _BACKLOG_GAP < (waited := time.monotonic() - asked) < _BATCH_SECONDS:
+        waited = time.monotonic() - asked
+        # The wait alone does not tell: it may have been for the GIL.
+        if _BACKLOG_GAP < waited < _BATCH_SECONDS and not has_more():
             time.sleep(_BATCH_SECONDS - waited)
         yield chunk
         asked = time.monotonic()
