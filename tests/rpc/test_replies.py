@@ -1,6 +1,12 @@
 """Replies are kept encoded, and must still follow every change."""
 
+import gc
+from contextlib import suppress
+
+import pytest
+
 from scalebridge.backend import Machine
+from scalebridge.fleet.refusal import Refusal
 from scalebridge.rpc import replies
 from scalebridge.rpc.generated import externalgrpc_pb2 as pb
 from scalebridge.rpc.servicer import Servicer
@@ -41,10 +47,16 @@ def test_new_bounds_a_new_machine_and_other_defaults_show_at_once(clock):
     assert answers(0.25) == (9, "6", 0.25)
 
 
-def test_a_caller_cannot_fill_memory_with_options(clock):
-    servicer = Servicer(SteppedFleet(Cloud(clock).backend()))
+@pytest.mark.parametrize(("group", "kept"), [("a", 2048), ("invented", 0)])
+def test_a_caller_cannot_fill_memory_with_options(clock, group, kept):
+    def count():
+        gc.collect()
+        return sum(isinstance(each, replies.OptionsRequest) for each in gc.get_objects())
+
+    servicer, before = Servicer(SteppedFleet(Cloud(clock).backend())), count()
     for number in range(3000):
         defaults = {"scaleDownUtilizationThreshold": number}
-        request = pb.NodeGroupAutoscalingOptionsRequest(id="a", defaults=defaults)
-        servicer.NodeGroupGetOptions(request.SerializeToString(), None)
-    assert replies._kept_request.cache_info().currsize == 2048
+        request = pb.NodeGroupAutoscalingOptionsRequest(id=group, defaults=defaults)
+        with suppress(Refusal):
+            servicer.NodeGroupGetOptions(request.SerializeToString(), None)
+    assert count() - before == kept

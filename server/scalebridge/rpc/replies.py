@@ -4,6 +4,7 @@ Each depends only on its arguments. A group's profile is replaced when anything 
 an entry is never out of date.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from scalebridge.backend import Options
@@ -45,11 +46,16 @@ class OptionsRequest:
         return last[1]
 
 
-_kept_request = lru_cache(_KEPT)(OptionsRequest)
+def options_reader(require_group: Callable[[str], object]) -> Callable[[bytes], OptionsRequest]:
+    """It keeps what it has read, unless `require_group` raised."""
 
+    def read(encoded: bytes) -> OptionsRequest:
+        request = OptionsRequest(encoded)
+        require_group(request.group_id)
+        return request
 
-def options_request(encoded: bytes) -> OptionsRequest:
-    return (_kept_request if len(encoded) <= _LARGEST_KEPT else OptionsRequest)(encoded)
+    kept = lru_cache(_KEPT)(read)
+    return lambda encoded: (kept if len(encoded) <= _LARGEST_KEPT else read)(encoded)
 
 
 def _options(encoded: bytes, profile: Profile) -> OptionsAnswer:

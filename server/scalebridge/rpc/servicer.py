@@ -34,6 +34,7 @@ class Servicer:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._waiting = threading.BoundedSemaphore(_WAITING_WRITES)
+        self._read_options = replies.options_reader(fleet.state)
 
     def Refresh(self, request: pb.RefreshRequest, call: Call) -> pb.RefreshResponse:
         self._fleet.refresh()
@@ -81,7 +82,7 @@ class Servicer:
         return replies.template(view.id, view.profile, self._fleet.chosen_gpu_label)
 
     def NodeGroupGetOptions(self, request: bytes, call: Call) -> bytes:
-        asked = replies.options_request(request)
+        asked = self._read_options(request)
         state = self._fleet.state(asked.group_id)
         reply, provision_time, warnings = asked.answer(state.view.profile)
         if provision_time > 0:
