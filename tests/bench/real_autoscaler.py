@@ -19,7 +19,10 @@ _BUSY = ("--scale-down-utilization-threshold=0", "--scale-down-gpu-utilization-t
 
 
 def autoscaler(options):
-    for nodes in (1_000, 5_000) if options.autoscaler else ():
+    if not options.autoscaler:
+        yield "The autoscaler's own loop", "not run: it needs --autoscaler PATH", "", None
+        return
+    for nodes in (1_000, 5_000):
         with ExitStack() as stack:
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             plane = ControlPlane(directory)

@@ -101,6 +101,14 @@ def test_a_malformed_or_endless_list_is_an_error(cloud, connect, method, key, re
         connect().list_groups()
 
 
+def test_full_pages_without_end_are_given_up_before_they_fill_memory(cloud, connect, monkeypatch):
+    monkeypatch.setattr("scalebridge_gce.api._MOST_ITEMS", 5)
+    for token in "abc":
+        cloud.fail(LIST_GROUPS, Raw({"items": [{"name": "x"}] * 2, "nextPageToken": token}))
+    with pytest.raises(Unavailable, match="pages never end"):
+        connect().list_groups()
+
+
 def test_an_empty_list_of_a_running_group_is_an_error(cloud, connect):
     mig = cloud.add_mig(running=2)
     cloud.fail(LIST_INSTANCES, Raw({}))
