@@ -86,6 +86,10 @@ class AzureCloud(Stage):
         text = json.dumps(reply.body).encode()
         return Response(reply.status, text[: len(text) // 2], reply.headers)
 
+    def misshapen_reply(self, carry_out):
+        reply = carry_out()
+        return Response(reply.status, {"value": {"name": []}, "sku": "text"}, reply.headers)
+
     def expired_token(self, carry_out):
         self.azure.entra.tokens.clear()
         return carry_out()
@@ -111,6 +115,10 @@ class AzureGroup:
 
     def raised(self):
         return self._set.raised
+
+    def grow_from_outside(self):
+        with self.cloud.azure.lock:
+            self._set.resize(self._set.capacity + 1)
 
     def removed(self):
         """Every machine that a request has cost, once for each such request."""
@@ -171,6 +179,11 @@ class AwsCloud(Stage):
         shape = model(service).operation_model(action).output_shape
         text = f"<{action}Response><{action}Result>{to_xml(shape, reply) if shape else ''}"
         raise Raw(text[: len(text) // 2])
+
+    def misshapen_reply(self, carry_out):
+        carry_out()
+        action = carry_out.action
+        raise Raw(f"<{action}Response><{action}Result>text</{action}Result></{action}Response>")
 
     def expired_token(self, carry_out):
         raise AwsError("ExpiredToken", status=403)

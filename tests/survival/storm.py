@@ -69,7 +69,7 @@ class Storm:
     def _rage(self, weathers):
         random = self._random
         events = [self._break_certificates, self._break_certificates, self._relay.cut]
-        events += [self._relay.mend, *[self._kill] * random.choice((0, 1, 1, 2))]
+        events += [self._relay.mend, self._resize, *[self._kill] * random.choice((1, 1, 2))]
         events += [None] * (len(READ_FAULTS) - len(events))
         spells = [random.sample(READ_FAULTS, len(READ_FAULTS)) for _ in weathers]
         for number, event in enumerate(random.sample(events, len(events))):
@@ -102,6 +102,12 @@ class Storm:
         for path, content in self._intact.items():
             path.write_bytes(content)
         self._callers.life = Life(self._service.start(ready=False).client)
+
+    def _resize(self):
+        """Another writer. Only on Azure, as AWS has no guard that would keep the change."""
+        for account in self._accounts:
+            if account.in_stock and account.group.cloud.name == "azure":
+                account.group.grow_from_outside()
 
     def _break_certificates(self):
         path, content = self._random.choice(list(self._intact.items()))

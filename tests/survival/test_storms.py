@@ -1,3 +1,4 @@
+import itertools
 import os
 import threading
 import time
@@ -34,6 +35,8 @@ def test_a_storm_loses_no_machine_and_buys_none_twice(
     tally = Storm(seed, clouds, cluster, relay, tmp_path).run(serve)
     print(dict(sorted(tally.items())))
     assert tally["rounds of reads"]
+    for cloud, kind in itertools.product(clouds, ("read", "write")):
+        assert any(key.startswith(f"{cloud.name} {kind}") for key in tally), "no fault struck"
 
 
 def test_fifty_slow_deletes_at_once_on_each_cloud(clouds, serve):

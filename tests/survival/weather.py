@@ -4,7 +4,8 @@ import itertools
 import threading
 from collections import Counter
 
-_ANY = ("throttle", "server_error", "hang", "lost_request", "truncated_reply", "expired_token")
+_ANY = ("throttle", "server_error", "hang", "lost_request", "expired_token")
+_ANY += ("truncated_reply", "misshapen_reply")
 READ_FAULTS = (*_ANY, "endless_pages", "circular_pages")
 WRITE_FAULTS = (*_ANY, "lost_reply", "late_server_error")
 
