@@ -22,7 +22,7 @@ _UNEXPLAINED = Failure(code="ProvisioningFailed", message="Azure gives no reason
 _ESTABLISHED = 3600.0
 # How long a list may go on showing a VM after its deletion has succeeded.
 _LINGER = 120.0
-# How long a VM that left the list with no deletion is remembered, in case the list was wrong.
+# The longest that a VM which left the list with no deletion is remembered: the list may be wrong.
 _MEMORY = 3600.0
 
 
@@ -123,6 +123,9 @@ class Members:
             if now < deletion.expires and (deletion.uid or key in members)
         }
         return self._publish()
+
+    def forget_missing(self) -> None:
+        self._missing = {}
 
     def asking_to_delete(self, instances: Iterable[Instance]) -> None:
         """Noted before the request goes out, as its reply may be lost."""

@@ -83,7 +83,7 @@ class Tracker:
         self._holders = 0
         self._touched = False
         self._changed_at = self._settles_at = self._filled_at = float("-inf")
-        self.listed_at = self._moved_at = float("-inf")
+        self.listed_at = self._moved_at = self._overcounted_until = float("-inf")
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:
@@ -161,6 +161,8 @@ class Tracker:
                 self._stir(
                     _LONG_SETTLE if change.vanished or (grown and not explained) else _SETTLE
                 )
+            elif reading.began >= self._changed_at + _SETTLE and self._is_accounted_for():
+                self._members.forget_missing()
 
     def standing(self) -> Standing | None:
         with self._lock:
@@ -168,7 +170,6 @@ class Tracker:
                 return None
             order, members = self._capacity.order, self._members
             under_way = self._operations or self._scale_set.busy or members.creating
-            expected = members.live + (0 if order and order.failure else self._unfilled())
             return Standing(
                 scale_set=self._scale_set,
                 instances=tuple(members.instances.values()),
@@ -181,8 +182,7 @@ class Tracker:
                 expected_drop=self._capacity.expected_drop if members.deleting else 0,
                 order_failed=bool(order and order.failure),
                 deleting_ours=bool(self._deletions),
-                overcounted=self._scale_set.capacity < expected
-                and self.listed_at < self._moved_at + READ_LAG,
+                overcounted=self._is_overcounted(),
                 at_rest=not (under_way or members.deleting) and self.listed_at >= self._settles_at,
             )
 
@@ -211,6 +211,9 @@ class Tracker:
 
     def deleted(self, instances: Sequence[Instance], operation: Operation) -> None:
         with self._lock:
+            if self._is_overcounted():
+                # A capacity that goes on counting these VMs could hide that from now on.
+                self._overcounted_until = self._moved_at + READ_LAG
             change = self._members.delete(instances, operation)
             if self._scale_set:
                 self._count(self._scale_set, change)
@@ -276,6 +279,16 @@ class Tracker:
         members, scale_set = self._members, self._scale_set
         in_step = scale_set and not scale_set.busy and scale_set.capacity == members.live
         return not in_step or members.creating or members.deleting
+
+    def _is_overcounted(self) -> bool:
+        order, scale_set = self._capacity.order, self._scale_set
+        expected = self._members.live + (0 if order and order.failure else self._unfilled())
+        short = scale_set is not None and scale_set.capacity < expected
+        return self.listed_at < (self._moved_at + READ_LAG if short else self._overcounted_until)
+
+    def _is_accounted_for(self) -> bool:
+        """The capacity leaves no room for an unlisted VM. Both can wrongly read 0."""
+        return bool(self._members.live) and not (self._in_motion() or self._operations)
 
     def _stir(self, settle: float) -> None:
         self._changed_at = self._clock.monotonic()

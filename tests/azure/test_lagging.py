@@ -41,6 +41,43 @@ def test_an_eviction_that_the_list_hides_is_not_added_to_a_running_order(azure, 
     assert pool.written == [4, 4]
 
 
+def test_a_lagging_capacity_does_not_make_a_trailing_list_look_right(azure, backend):
+    pool = azure.add_set(vms=6, capacity_lags=True)
+    pool.freeze_vm_list()
+    pool.resize(4)
+    remove(backend, 0, 1)
+    with pytest.raises(Conflict, match="VM list"):
+        grow(backend, 2)
+    pool.frozen_vms, pool.uncounted = None, 0
+    pool.finish()
+    later(backend, 7)
+    grow(backend, 2)
+    assert pool.written == [4]
+
+
+@pytest.mark.parametrize(("capacity", "remembered"), [(2, 0), (3, 1)])
+def test_a_vanished_vm_is_remembered_while_the_capacity_has_room_for_it(
+    azure, backend, capacity, remembered
+):
+    def missing(group):
+        return len(group.handle.standing.missing)
+
+    pool = azure.add_set(vms=3)
+    polled(backend)
+    pool.evict(pool.live[0])
+    pool.capacity = capacity
+    assert missing(later(backend, 1)) == missing(later(backend, 5)) == 1
+    assert missing(later(backend, 10)) == remembered
+
+
+def test_vanished_vms_are_remembered_when_list_and_capacity_both_read_nothing(azure, backend):
+    pool = azure.add_set(vms=3)
+    polled(backend)
+    pool.frozen_vms, pool.misreads_capacity_as = [], 0
+    later(backend, 1)
+    assert len(later(backend, 60).handle.standing.missing) == 3
+
+
 def test_a_vm_listed_without_a_state_goes_on_deleting(azure, backend):
     pool = azure.add_set(vms=2)
     pool.resize(1)

@@ -125,8 +125,9 @@ class AzureWorld(WiredWorld):
         self.resize(self.set.capacity + 1)
 
     def resize(self, size):
-        # An order that is overtaken stands until Azure says so, like one that is rolled back.
-        if any(not operation.deletes for operation in self.set.running()):
+        # An order that is overtaken, or taken back after it failed, looks like one rolled back.
+        orders = [operation for operation in self.set.operations if not operation.deletes]
+        if orders and orders[-1].status in ("InProgress", "Failed"):
             self.set.raised -= max(self.set.capacity - max(size, len(self.set.live)), 0)
         self.set.resize(size)
 
