@@ -91,7 +91,7 @@ def admit_removal(
                 machines[key] = roster.machines[key]
             elif (owner := directory.resolve(node)) and owner is not state:
                 raise _refuse(state, f"node {node.name or key} belongs to group {owner.id}")
-            elif key in roster.departed:
+            elif roster.has_departed(key):
                 continue
             elif owner:
                 unlisted.add(key)

@@ -20,15 +20,15 @@ class Roster:
         self.node_ids: dict[str, str] = {}
         # Unknown for a machine that was there at the start and has no creation time.
         self.ordered_at: dict[str, float] = {}
-        # Tells a repeated delete from the delete of a stranger.
-        self.departed: dict[str, float] = {}
+        # By the hash of the key, as ids are long and there may be thousands an hour.
+        self._departed: dict[int, float] = {}
         # Goes up when a machine comes or goes, or its age becomes known.
         self.revision = 0
 
     def update(self, group: Group, now: float | None) -> list[str]:
         """Adopt a read (`now` is None for the first), and return the keys of new machines."""
-        if now is not None and self.departed:
-            self.departed = {k: at for k, at in self.departed.items() if now - at < _DEPARTED_FOR}
+        if now is not None and self._departed:
+            self._departed = {k: at for k, at in self._departed.items() if now - at < _DEPARTED_FOR}
         # A backend that caches its lists hands over the very same objects.
         known = self.machines.values()
         if len(known) == len(group.instances) and all(map(is_, known, group.instances)):
@@ -40,8 +40,8 @@ class Roster:
             if key in new or key not in machines:
                 del self.node_ids[key]
         if now is not None and gone:
-            recent = [*self.departed.items(), *((key, now) for key in gone)]
-            self.departed = dict(recent[-_DEPARTED_KEPT:])
+            recent = [*self._departed.items(), *((hash(key), now) for key in gone)]
+            self._departed = dict(recent[-_DEPARTED_KEPT:])
         ordered_at = {
             key: at
             for key, machine in machines.items()
@@ -54,6 +54,10 @@ class Roster:
         self.revision += bool(new or gone or ordered_at != self.ordered_at)
         self.machines, self.ordered_at = machines, ordered_at
         return [key for key in new if machines[key].state is not InstanceState.DELETING]
+
+    def has_departed(self, key: str) -> bool:
+        """Tells a repeated delete from the delete of a stranger."""
+        return hash(key) in self._departed
 
     def find(self, key: str, named: Instance) -> Instance | None:
         """The current state of that very machine, if it still exists."""
