@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import math
 import threading
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
@@ -87,6 +88,7 @@ class AzureWorld(WiredWorld):
         self.set = self.azure.add_set(
             self.group_id, start, bounds=(MIN, limit), flexible=flexible, reuses_ids=not flexible
         )
+        self.raised_at, self.ambiguous = -math.inf, 0
         self.record()
         self.clock.sleep(100)
         self.wiring = ExitStack()
@@ -129,6 +131,8 @@ class AzureWorld(WiredWorld):
         orders = [operation for operation in self.set.operations if not operation.deletes]
         if orders and orders[-1].status in ("InProgress", "Failed"):
             self.set.raised -= max(self.set.capacity - max(size, len(self.set.live)), 0)
+        if size > self.set.capacity:
+            self.raised_at = self.clock.monotonic()
         self.set.resize(size)
 
     def inject(self, fault):
@@ -184,10 +188,15 @@ class AzureWorld(WiredWorld):
         for name in sent.get("instanceIds", ()):
             if (vm := self.set.vms.get(name)) and attempt.basis.get(name, vm.uid) != vm.uid:
                 self.run.may_go.add(vm.uid)
+        uncounted = self.set.uncounted
         response = self.azure.respond(request)
         self.record()
         self.run.note(f"  = {sent}: {response.status}")
-        self.run.bought(attempt, self.set.raised - raised)
+        self.run.bought(attempt, self.set.raised - raised, min(self.ambiguous, uncounted))
+        # A rise that first shows after a deletion may or may not still count the deleted VMs.
+        if self.raised_at > attempt.began - self.longest_lag:
+            self.ambiguous += max(self.set.uncounted - uncounted, 0)
+        self.ambiguous = min(self.ambiguous, self.set.uncounted)
         return response
 
     def error(self, kind, status, retry_after=None):
