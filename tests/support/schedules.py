@@ -266,6 +266,7 @@ class Schedule(Safety):
         assert rise <= new + excused + owed, f"bought {rise} for an order of {new}"
         self.granted += max(rise - new - owed, 0)
         if rise:
+            self.rolled_back += max(new - rise, 0)  # what it fell short of is still wanted too
             assert self.world.size() <= self.limit, "written above the maximum"
             self.landed |= dict.fromkeys(attempt.slots, self.withdrawn)
 
