@@ -70,6 +70,7 @@ class Members:
         self._deletions: dict[str, _Deletion] = {}
         self._missing: dict[str, tuple[_Member, float]] = {}
         self._asked: set[str] = set()
+        self._seen_deleting: dict[str, float] = {}
         self._listed = False
         self.instances: dict[str, Instance] = {}
         self.nameless = 0
@@ -97,6 +98,13 @@ class Members:
         """VMs that left the list with no sign of a deletion, the latest first."""
         return tuple(member.instance for member, _ in reversed(self._missing.values()))
 
+    def has_revived(self, since: float) -> bool:
+        """Whether a VM is live that Azure has shown deleting since then."""
+        return bool(self._seen_deleting) and any(
+            each.state is not DELETING and self._seen_deleting.get(each.uid, since) > since
+            for each in self.instances.values()
+        )
+
     def update(self, vms: Sequence[Vm], cause: Failure | None) -> Change:
         """Take a new list. `cause` is for failed VMs that give no reason of their own."""
         members: dict[str, _Member] = {}
@@ -114,6 +122,9 @@ class Members:
             if key not in members and now < expires
         }
         self._members, self._listed = members, True
+        self._seen_deleting = {
+            uid: at for uid, at in self._seen_deleting.items() if now < at + _LINGER
+        } | {vm.uid: now for vm in vms if vm.uid and vm.state == "deleting"}
         self._asked &= self.instances.keys()
         self.nameless = sum(not vm.id for vm in vms)
         self._deletions = {

@@ -63,7 +63,7 @@ class Standing:
     deleting_ours: bool
 
     overcounted: bool
-    """We count more than the capacity, by a list that may be older than the set's last change."""
+    """We may count VMs that have gone, by a list that is older than the set's last change."""
 
     at_rest: bool
     """Nothing was under way, or had only just ended, when the VMs were listed."""
@@ -281,6 +281,8 @@ class Tracker:
         return not in_step or members.creating or members.deleting
 
     def _is_overcounted(self) -> bool:
+        if self._members.has_revived(self.listed_at - READ_LAG):
+            return True  # its deletion failed, or else the list has gone back in time
         order, scale_set = self._capacity.order, self._scale_set
         expected = self._members.live + (0 if order and order.failure else self._unfilled())
         short = scale_set is not None and scale_set.capacity < expected

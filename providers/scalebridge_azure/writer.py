@@ -31,6 +31,7 @@ class Writer:
         # Azure's published allowance for updates of one scale set.
         self._updates = Bucket(context.clock, size=12, per_minute=4)
         self._forced: operations.Operation | None = None
+        self._truly_empty: str | None = None
 
     def grow(self, basis: Standing, size: int) -> None:
         scale_set = basis.scale_set
@@ -99,7 +100,12 @@ class Writer:
     def _misreads_zero(self, basis: Standing) -> bool:
         """Azure is known to give 0 for a set whose VMs run, which one of them can prove."""
         live = [each for each in basis.instances if each.state is not InstanceState.DELETING]
-        return not basis.scale_set.capacity and self._inventory.still_there(live[:1])
+        if basis.scale_set.capacity or basis.scale_set.etag == self._truly_empty:
+            return False
+        if self._inventory.still_there(live[:1]):
+            return True
+        self._truly_empty = basis.scale_set.etag  # asked again, a replica that trails may say yes
+        return False
 
     def _delete(self, name: str, ids: list[str], *, force: bool) -> Reply:
         try:

@@ -55,6 +55,33 @@ def test_a_lagging_capacity_does_not_make_a_trailing_list_look_right(azure, back
     assert pool.written == [4]
 
 
+def test_a_list_that_goes_back_before_anothers_deletion_is_not_built_on(azure, backend):
+    pool = azure.add_set(vms=2, capacity_lags=True)
+    pool.freeze_vm_list()
+    before, pool.frozen_vms = pool.frozen_vms, None
+    pool.delete(["1"])
+    polled(backend)
+    pool.frozen_vms = before
+    with pytest.raises(Conflict, match="VM list"):
+        grow(backend, 1)
+    pool.frozen_vms, pool.uncounted = None, 0
+    pool.finish()
+    later(backend, 7)
+    grow(backend, 1)
+    assert pool.written == [2]
+
+
+def test_a_capacity_of_zero_that_proved_true_is_not_doubted_again(azure, backend):
+    pool = azure.add_set(vms=1)
+    pool.freeze_vm_list()
+    pool.evict(vm := pool.live[0])
+    for _ in range(2):
+        with pytest.raises(Conflict, match="VM list"):
+            grow(backend, 1)
+        azure.fail("GET", "/virtualMachines/0", Response(200, pool.vm_document(vm, False)))
+    assert not pool.written
+
+
 @pytest.mark.parametrize(("capacity", "remembered"), [(2, 0), (3, 1)])
 def test_a_vanished_vm_is_remembered_while_the_capacity_has_room_for_it(
     azure, backend, capacity, remembered
