@@ -101,6 +101,10 @@ class Tracker:
         with self._lock:
             return list(self._operations)
 
+    def deletions(self) -> list[Operation]:
+        with self._lock:
+            return [operation for operation in self._operations if operation in self._deletions]
+
     def out_of_date(self, listed: ScaleSet) -> bool:
         """Whether there is a reason, other than age, to list the VMs again."""
         with self._lock:

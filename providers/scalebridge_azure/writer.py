@@ -18,6 +18,7 @@ from scalebridge_azure.arm import Arm, Reply
 from scalebridge_azure.ids import deletion_id
 from scalebridge_azure.inventory import Inventory
 from scalebridge_azure.members import UNCERTAIN
+from scalebridge_azure.resources import ScaleSet
 from scalebridge_azure.throttle import Bucket
 from scalebridge_azure.tracker import Standing, Tracker
 
@@ -124,6 +125,8 @@ class Writer:
         if wait := self._updates.wait():
             raise Throttled(f"scale set {name} has used up its updates for now", retry_after=wait)
         with self._tracker.exclusively():
+            if basis.deleting_ours or basis.live_to_azure < len(basis.instances):
+                self._require_unchanged(basis.scale_set)
             try:
                 reply = self._send(lambda: self._arm.set_capacity(name, size, etag))
             except BackendError as error:
@@ -136,6 +139,19 @@ class Writer:
             what = f"the resizing of scale set {name}"
             operation = operations.begin(what, basis.scale_set, reply, self._context)
             self._tracker.resized(size, reply.etag, operation, growth=growth)
+
+    def _require_unchanged(self, before: ScaleSet) -> None:
+        """A size leaves no room for VMs that are deleting, so look again whether that has failed.
+
+        Azure does not promise a new ETag then, and would delete VMs of its own choice.
+        """
+        now = ScaleSet.parse(self._inventory.scale_set(before.name), f"scale set {before.name}")
+        deletions = self._tracker.deletions()
+        for operation in deletions:
+            operation.due = 0  # unlike the set, it does not trail
+            operations.poll(operation, now, self._arm, self._context)
+        if now.differs(before) or any(operation.failure for operation in deletions):
+            raise Conflict(f"scale set {before.name} has changed since it was read")
 
     def _send(self, write: Callable[[], Reply]) -> Reply:
         try:

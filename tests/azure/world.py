@@ -89,6 +89,7 @@ class AzureWorld(WiredWorld):
             self.group_id, start, bounds=(MIN, limit), flexible=flexible, reuses_ids=not flexible
         )
         self.raised_at, self.ambiguous = -math.inf, 0
+        self.deletion_failed = 0  # an index in `history`
         self.record()
         self.clock.sleep(100)
         self.wiring = ExitStack()
@@ -116,6 +117,8 @@ class AzureWorld(WiredWorld):
         return then
 
     def progress(self):
+        if self.set.delete_error and any(operation.deletes for operation in self.set.running()):
+            self.deletion_failed = len(self.history)
         self.set.finish()
         self.set.uncounted = 0
 
@@ -166,7 +169,9 @@ class AzureWorld(WiredWorld):
             if kind in self.writes:
                 response = self._write(request, attempt)
             else:
-                shown = self.history[self.shown(kind)][1]
+                shown = self.history[index := self.shown(kind)][1]
+                if attempt and kind in ("VMs", "set"):
+                    attempt.last_look = index if kind == "set" else math.inf
                 self.azure.sets = [self.set if kind == "operation" else shown]
                 response = server.respond(request)
                 self.azure.sets = [self.set]
@@ -188,8 +193,11 @@ class AzureWorld(WiredWorld):
         for name in sent.get("instanceIds", ()):
             if (vm := self.set.vms.get(name)) and attempt.basis.get(name, vm.uid) != vm.uid:
                 self.run.may_go.add(vm.uid)
-        uncounted = self.set.uncounted
+        uncounted, live = self.set.uncounted, self.set.live
         response = self.azure.respond(request)
+        # Nor of a deletion that fails, under the same ETag, after a look directly before the write.
+        if "sku" in sent and attempt.last_look < self.deletion_failed:
+            self.run.may_go.update(vm.uid for vm in live if vm.state == "Deleting")
         self.record()
         self.run.note(f"  = {sent}: {response.status}")
         self.run.bought(attempt, self.set.raised - raised, min(self.ambiguous, uncounted))

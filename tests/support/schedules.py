@@ -6,6 +6,7 @@ thread: what other threads and callers would do meanwhile happens inside the req
 
 import gc
 import logging
+import math
 import os
 import random
 from abc import abstractmethod
@@ -37,6 +38,9 @@ class Attempt:
 
     basis: object = None
     """The world's record of what the cloud last showed it."""
+
+    last_look: float = math.inf
+    """The index in `history` of a last check that it made before writing."""
 
 
 class WiredWorld(World):
