@@ -65,6 +65,9 @@ class Standing:
     overcounted: bool
     """We may count VMs that have gone, by a list that is older than the set's last change."""
 
+    just_changed: bool
+    """Its ETag changed so lately that any read may be from before."""
+
     at_rest: bool
     """Nothing was under way, or had only just ended, when the VMs were listed."""
 
@@ -187,6 +190,10 @@ class Tracker:
                 order_failed=bool(order and order.failure),
                 deleting_ours=bool(self._deletions),
                 overcounted=self._is_overcounted(),
+                just_changed=any(
+                    self.listed_at < end - _STALE_ETAG + READ_LAG
+                    for end in self._replaced_etags.values()
+                ),
                 at_rest=not (under_way or members.deleting) and self.listed_at >= self._settles_at,
             )
 

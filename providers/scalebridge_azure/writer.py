@@ -101,11 +101,13 @@ class Writer:
     def _misreads_zero(self, basis: Standing) -> bool:
         """Azure is known to give 0 for a set whose VMs run, which one of them can prove."""
         live = [each for each in basis.instances if each.state is not InstanceState.DELETING]
-        if basis.scale_set.capacity or basis.scale_set.etag == self._truly_empty:
+        scale_set = basis.scale_set
+        emptied = basis.just_changed and not scale_set.busy
+        if scale_set.capacity or emptied or scale_set.etag == self._truly_empty:
             return False
         if self._inventory.still_there(live[:1]):
             return True
-        self._truly_empty = basis.scale_set.etag  # asked again, a replica that trails may say yes
+        self._truly_empty = scale_set.etag  # asked again, a replica that trails may say yes
         return False
 
     def _delete(self, name: str, ids: list[str], *, force: bool) -> Reply:

@@ -87,6 +87,16 @@ def test_a_deletion_that_fails_after_the_fresh_read_costs_no_vm(azure, backend, 
     assert (pool.written, pool.scaled_in) == ([5], [])
 
 
+def test_a_set_that_is_seen_to_empty_is_believed_over_a_vm_that_still_answers(azure, backend):
+    pool = azure.add_set(vms=1)
+    polled(backend)
+    pool.freeze_vm_list()
+    pool.evict(vm := pool.live[0])
+    azure.fail("GET", "/virtualMachines/0", Response(200, pool.vm_document(vm, False)))
+    with pytest.raises(Conflict, match="VM list"):
+        grow(backend, 1)
+
+
 def test_a_capacity_of_zero_that_proved_true_is_not_doubted_again(azure, backend):
     pool = azure.add_set(vms=1)
     pool.freeze_vm_list()

@@ -123,7 +123,9 @@ class AzureWorld(WiredWorld):
         self.set.uncounted = 0
 
     def evict(self, provider_id):
-        self.set.evict(self.set.vms[provider_id.rpartition("/")[2]])
+        vm = self.set.vms[provider_id.rpartition("/")[2]]
+        self._take_back([vm])
+        self.set.evict(vm)
         self.set.uncounted = 0
 
     def add(self):
@@ -136,7 +138,12 @@ class AzureWorld(WiredWorld):
             self.set.raised -= max(self.set.capacity - max(size, len(self.set.live)), 0)
         if size > self.set.capacity:
             self.raised_at = self.clock.monotonic()
+        self._take_back(self.set.live[size:])
         self.set.resize(size)
+
+    def _take_back(self, vms):
+        """Removing a VM that failed before it ever ran also looks like a roll-back."""
+        self.set.raised -= sum(vm.state == "Failed" for vm in vms)
 
     def inject(self, fault):
         if fault in REFUSALS:
