@@ -33,7 +33,7 @@ class Sightings:
         self._live: frozenset[str] = frozenset()
         # Machines that a read has dropped: they have gone, or that read went back in time.
         self._dropped: dict[str, float] = {}
-        self._resized_at = -math.inf
+        self._resized_at, self._resized_to = -math.inf, -1
         # In the first description, with nothing to suggest that they are new.
         self._established: set[str] | None = None
 
@@ -86,7 +86,8 @@ class Sightings:
 
     def resized(self, group: AutoScalingGroup, size: int) -> None:
         """In a read from before a cancellation, a launch can pass for it: both lower `unfilled`."""
-        now = self._resized_at = self._clock.monotonic()
+        now = self._clock.monotonic()
+        self._resized_at, self._resized_to = now, size
         replaced = self._replaced | dict.fromkeys([*self._shown, group.desired_capacity], now)
         self._replaced = {
             desired: at for desired, at in replaced.items() if desired > size and now < at + _MEMORY
@@ -99,7 +100,7 @@ class Sightings:
 
     def require_current(self, group: AutoScalingGroup) -> None:
         """A machine that is counted after it has gone would be bought again, or removed again."""
-        if gone := [k for k in group.live if self.has_gone(group, k)] or self._fleeting(group):
+        if gone := [key for key in group.live if self.has_gone(group, key)]:
             raise Conflict(f"AWS does not show the termination of {min(gone)} yet")
         if group.asked_at < self._replaced.get(group.desired_capacity, -math.inf) + self._read_lag:
             raise Conflict("AWS does not show the last desired capacity that was sent yet")
@@ -112,16 +113,19 @@ class Sightings:
         if hidden and len(group.live) + len(hidden) > size:
             raise Conflict(f"AWS is launching {min(hidden)}, and does not list it yet")
 
-    def _fleeting(self, group: AutoScalingGroup) -> list[str]:
-        """Machines that have come and gone, and that an older description counts as unfilled."""
+    def require_truly_unfilled(self, group: AutoScalingGroup) -> None:
+        """An older description counts machines that have since come and gone as unfilled."""
         listed = {member.instance_id for member in group.instances}
+        # A size of our own already allows for those that went before it.
+        since = self._resized_at if group.desired_capacity == self._resized_to else -math.inf
         with self._lock:
-            return [
+            fleeting = [
                 key
                 for key, went in self._went.items()
-                if group.unfilled
+                if went > since
                 and key not in listed
                 and key not in (self._established or ())
-                and went > self._resized_at
                 and self._came.get(key, -math.inf) + self._read_lag > group.asked_at
             ]
+        if fleeting and group.unfilled:
+            raise Conflict(f"AWS does not show the termination of {min(fleeting)} yet")

@@ -154,6 +154,7 @@ class Writer:
     def _read_again(self, seen: AutoScalingGroup) -> AutoScalingGroup:
         group = self._read(seen.name)
         self._sightings.require_current(group)
+        self._sightings.require_truly_unfilled(group)
         if _size(group) != _size(seen):
             raise Conflict(f"its size went from {_size(seen)} to {_size(group)} since it was read")
         return group

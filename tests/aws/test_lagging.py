@@ -81,6 +81,35 @@ def test_a_read_from_before_a_removed_machine_came_does_not_buy_it_again(cloud, 
     assert cloud.sizes_written() == [2]
 
 
+def test_nor_does_one_that_comes_after_a_restart_and_a_resize(cloud, start, clock):
+    asg = cloud.add()
+    asg.desired = 2
+    cloud.lag(0)
+    asg.progress()
+    fleet = start()
+    fleet.condemn(*map(provider_id, asg.live))
+    fleet.write()
+    asg.progress()
+    fleet = start()
+    clock.sleep(1)
+    fleet.order(1)
+    fleet.write()
+    cloud.stale_until = cloud.now() + 10
+    fleet.order(1)
+    fleet.run(40)
+    assert cloud.sizes_written() == [1, 2]
+
+
+def test_a_launch_that_dies_at_once_holds_up_no_removal(cloud, connect):
+    asg, backend = cloud.add(size=3), connect()
+    asg.desired = 4
+    asg.terminate(key := asg.launch())
+    del asg.states[key]
+    group = backend.read_group("a")
+    backend.remove(group, group.instances[:1], "id")
+    assert (len(asg.live), asg.desired) == (2, 3)
+
+
 def test_removing_an_old_machine_holds_up_no_cancellation(cloud, connect):
     asg, backend = cloud.add(size=2), connect()
     asg.desired, asg.refusal = 3, "no stock"
