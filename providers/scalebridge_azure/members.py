@@ -98,6 +98,15 @@ class Members:
         """VMs that left the list with no sign of a deletion, the latest first."""
         return tuple(member.instance for member, _ in reversed(self._missing.values()))
 
+    @property
+    def deleted_by(self) -> set[Operation | None]:
+        """Our operations on the VMs that are deleting, with None for any that has none."""
+        return {
+            self._deletion_of(key, instance)
+            for key, instance in self.instances.items()
+            if instance.state is DELETING
+        }
+
     def has_revived(self, since: float) -> bool:
         """Whether a VM is live that Azure has shown deleting since then."""
         return bool(self._seen_deleting) and any(
@@ -159,7 +168,7 @@ class Members:
         deleted = returned = arrived = kept = 0
         for key, member in self._members.items():
             instance = member.instance
-            if (deletion := self._deletions.get(key)) and _same(deletion.uid, instance.uid):
+            if self._deletion_of(key, instance):
                 instance = replace(instance, state=DELETING, failure=None)
             self.instances[key] = instance
             past = before.get(key)
@@ -178,6 +187,10 @@ class Members:
         return Change(
             deleted=deleted, vanished=vanished, returned=returned, arrived=arrived, aborted=aborted
         )
+
+    def _deletion_of(self, key: str, instance: Instance) -> Operation | None:
+        deletion = self._deletions.get(key)
+        return deletion.operation if deletion and _same(deletion.uid, instance.uid) else None
 
     def _recall(self, key: str, vm: Vm) -> _Member | None:
         if past := self._members.get(key):

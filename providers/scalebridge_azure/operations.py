@@ -1,5 +1,6 @@
 """Azure's long-running operations, followed one poll at a time."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from scalebridge.backend import (
@@ -9,6 +10,7 @@ from scalebridge.backend import (
     NotFound,
     Rejected,
     Throttled,
+    Unavailable,
     parse_retry_after,
 )
 from scalebridge_azure import faults
@@ -92,20 +94,33 @@ def poll(operation: Operation, scale_set: ScaleSet, arm: Arm, context: Context) 
     # A short operation is noticed at once, well inside Azure's burst allowance.
     interval = min(_POLL_INTERVAL, max(1.0, now - operation.started))
     operation.due = now + interval
-    try:
-        reply = arm.get(f"follow {operation.what}", operation.url)
-    except Throttled:
+    with suppress(BackendError):
+        ask(operation, arm, context)
+
+
+def ask(operation: Operation, arm: Arm, context: Context) -> None:
+    """Learn how it stands at this moment, or raise."""
+    if operation.done:
         return
+    action = f"follow {operation.what}"
+    if not (url := operation.url):
+        raise Unavailable(f"cannot {action} any longer")
+    try:
+        reply = arm.get(action, url)
+    except Throttled:
+        raise
     except BackendError as error:
         _note_error(operation, error, context)
-        return
+        if operation.failure:
+            return
+        raise Unavailable(str(error), code=error.code) from None
     wait = parse_retry_after(reply.headers.get("Retry-After"), context.clock) or 0
     operation.allowed = context.clock.monotonic() + min(wait, _LONGEST_INTERVAL)
     status = reply.body.get("status") if isinstance(reply.body, dict) else None
     if not isinstance(status, str):
         if not operation.by_status_code:
             operation.errors += 1
-            return
+            raise Unavailable(f"cannot {action}: the reply has no status")
         status = "InProgress" if reply.status == 202 else "Succeeded"
     operation.errors = 0
     if status.lower() == "succeeded":

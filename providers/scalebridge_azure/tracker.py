@@ -62,6 +62,12 @@ class Standing:
     order_failed: bool
     deleting_ours: bool
 
+    followed_deletions: tuple[Operation, ...]
+    """Our deletions of listed VMs, where Azure can be asked how they stand."""
+
+    undercounted: bool
+    """Another deletion may have failed, so lately that the list would not show it."""
+
     overcounted: bool
     """We may count VMs that have gone, by a list that is older than the set's last change."""
 
@@ -85,7 +91,7 @@ class Tracker:
         self._newest = 0
         self._holders = 0
         self._touched = False
-        self._changed_at = self._settles_at = self._filled_at = float("-inf")
+        self._changed_at = self._settles_at = self._filled_at = self._failed_at = float("-inf")
         self.listed_at = self._moved_at = self._overcounted_until = float("-inf")
 
     @contextmanager
@@ -103,10 +109,6 @@ class Tracker:
     def operations(self) -> list[Operation]:
         with self._lock:
             return list(self._operations)
-
-    def deletions(self) -> list[Operation]:
-        with self._lock:
-            return [operation for operation in self._operations if operation in self._deletions]
 
     def out_of_date(self, listed: ScaleSet) -> bool:
         """Whether there is a reason, other than age, to list the VMs again."""
@@ -177,6 +179,8 @@ class Tracker:
                 return None
             order, members = self._capacity.order, self._members
             under_way = self._operations or self._scale_set.busy or members.creating
+            deletions = members.deleted_by
+            followed = tuple(each for each in deletions if each and not each.blind)
             return Standing(
                 scale_set=self._scale_set,
                 instances=tuple(members.instances.values()),
@@ -189,6 +193,9 @@ class Tracker:
                 expected_drop=self._capacity.expected_drop if members.deleting else 0,
                 order_failed=bool(order and order.failure),
                 deleting_ours=bool(self._deletions),
+                followed_deletions=followed,
+                undercounted=len(followed) < len(deletions)
+                and self.listed_at < max(self._moved_at, self._failed_at) + READ_LAG,
                 overcounted=self._is_overcounted(),
                 just_changed=any(
                     self.listed_at < end - _STALE_ETAG + READ_LAG
@@ -268,6 +275,8 @@ class Tracker:
                     operation.failure = self._diagnosis or Failure(code="ProvisioningFailed")
                 ended.append(operation)
         for operation in ended:
+            if operation.failure and operation in self._deletions:
+                self._failed_at = self._clock.monotonic()
             self._operations.remove(operation)
             self._deletions.discard(operation)
             self._members.conclude(operation)

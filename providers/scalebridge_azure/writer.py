@@ -47,8 +47,8 @@ class Writer:
                 f"the capacity of scale set {scale_set.name} has not caught up with its VMs",
                 code="CapacityLagging",
             )
-        if basis.overcounted and not self._misreads_zero(basis):
-            # A size that counts VMs which have just gone would buy them again.
+        # VMs that have just gone would be bought again, and ones that are back would cost others.
+        if basis.undercounted or (basis.overcounted and not self._misreads_zero(basis)):
             raise Conflict(
                 f"the VM list of scale set {scale_set.name} has not caught up with its capacity",
                 code="VmListLagging",
@@ -127,8 +127,8 @@ class Writer:
         if wait := self._updates.wait():
             raise Throttled(f"scale set {name} has used up its updates for now", retry_after=wait)
         with self._tracker.exclusively():
-            if basis.deleting_ours or basis.live_to_azure < len(basis.instances):
-                self._require_unchanged(basis.scale_set)
+            if any(each.state is InstanceState.DELETING for each in basis.instances):
+                self._require_unchanged(basis)
             try:
                 reply = self._send(lambda: self._arm.set_capacity(name, size, etag))
             except BackendError as error:
@@ -142,18 +142,23 @@ class Writer:
             operation = operations.begin(what, basis.scale_set, reply, self._context)
             self._tracker.resized(size, reply.etag, operation, growth=growth)
 
-    def _require_unchanged(self, before: ScaleSet) -> None:
+    def _require_unchanged(self, basis: Standing) -> None:
         """A size leaves no room for VMs that are deleting, so look again whether that has failed.
 
         Azure does not promise a new ETag then, and would delete VMs of its own choice.
         """
+        before = basis.scale_set
+        changed = Conflict(f"scale set {before.name} has changed since it was read")
         now = ScaleSet.parse(self._inventory.scale_set(before.name), f"scale set {before.name}")
-        deletions = self._tracker.deletions()
-        for operation in deletions:
-            operation.due = 0  # unlike the set, it does not trail
-            operations.poll(operation, now, self._arm, self._context)
-        if now.differs(before) or any(operation.failure for operation in deletions):
-            raise Conflict(f"scale set {before.name} has changed since it was read")
+        if now.etag != before.etag:
+            self._tracker.etag_refused()
+        if now.differs(before):
+            raise changed
+        # Unlike the set, an operation does not trail. That is worth asking it out of turn.
+        for operation in basis.followed_deletions:
+            operations.ask(operation, self._arm, self._context)
+            if operation.failure:
+                raise changed
 
     def _send(self, write: Callable[[], Reply]) -> Reply:
         try:

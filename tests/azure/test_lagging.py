@@ -4,7 +4,7 @@ import pytest
 
 from scalebridge.backend import Conflict, Unavailable
 from tests.azure.calls import grow, later, listing, polled, remove, states
-from tests.azure.standin.arm import SET, SETS, VMS
+from tests.azure.standin.arm import SETS, VMS
 from tests.azure.standin.web import Response
 from tests.support.fleet import SteppedFleet
 
@@ -69,22 +69,6 @@ def test_a_list_that_goes_back_before_anothers_deletion_is_not_built_on(azure, b
     later(backend, 7)
     grow(backend, 1)
     assert pool.written == [2]
-
-
-@pytest.mark.parametrize("shown_by", ["the set", "the operation"])
-def test_a_deletion_that_fails_after_the_fresh_read_costs_no_vm(azure, backend, connect, shown_by):
-    pool = azure.add_set(vms=4, delete_error="InternalExecutionError")
-    remove(backend if shown_by == "the operation" else connect(), 0, 1, 2)
-    later(backend, 7)
-    group = backend.read_group("pool")
-    if shown_by == "the operation":
-        azure.fail("GET", SET, Response(200, pool.document()))
-    pool.finish()
-    with pytest.raises(Conflict, match="has changed"):
-        backend.grow(group, 1, "id")
-    later(backend, 7)
-    grow(backend, 1)
-    assert (pool.written, pool.scaled_in) == ([5], [])
 
 
 def test_a_set_that_is_seen_to_empty_is_believed_over_a_vm_that_still_answers(azure, backend):

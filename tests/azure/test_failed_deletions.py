@@ -1,0 +1,110 @@
+"""Growth while VMs are deleting: if they come back, its capacity has no room for them."""
+
+from contextlib import suppress
+
+import pytest
+
+from scalebridge.backend import Conflict, Throttled, Unavailable
+from tests.azure.calls import grow, later, polled, remove
+from tests.azure.standin.arm import OPERATION, SET
+from tests.azure.standin.web import Response, error
+
+
+@pytest.fixture(params=[False, True], ids=["uniform", "flexible"])
+def pool(azure, request):
+    return azure.add_set(vms=4, flexible=request.param, delete_error="InternalExecutionError")
+
+
+@pytest.mark.parametrize("shown_by", ["the set", "the operation"])
+def test_a_deletion_that_fails_after_the_fresh_read_costs_no_vm(
+    azure, backend, connect, pool, shown_by
+):
+    remove(backend if shown_by == "the operation" else connect(), 0, 1, 2)
+    polled(backend)
+    later(backend, 7)
+    group = backend.read_group("pool")
+    if shown_by == "the operation":
+        azure.fail("GET", SET, Response(200, pool.document()))
+    pool.finish()
+    with pytest.raises(Conflict, match="has changed"):
+        backend.grow(group, 1, "id")
+    later(backend, 7)
+    grow(backend, 1)
+    assert (pool.written, pool.scaled_in) == ([5], [])
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [
+        (None, Conflict),
+        (error(429, "TooManyRequests"), Throttled),
+        (error(503, "InternalServerError"), Unavailable),
+        (error(403, "AuthorizationFailed"), Unavailable),
+        (Response(200, {}), Unavailable),
+    ],
+)
+def test_no_news_of_a_deletion_is_not_good_news(azure, backend, pool, answer, outcome):
+    azure.poll_after = 5
+    remove(backend, 0, 1, 2)
+    later(backend, 7)
+    group = backend.read_group("pool")
+    azure.fail("GET", SET, Response(200, pool.document()))
+    pool.finish()
+    if answer:
+        azure.fail("GET", OPERATION, answer)
+    with pytest.raises(outcome):
+        backend.grow(group, 1, "id")
+    assert not pool.written
+
+
+@pytest.mark.parametrize("shown_by", ["the set", "the operation"])
+def test_a_list_from_before_a_known_failure_is_waited_out(azure, backend, connect, pool, shown_by):
+    pool.capacity_lags = shown_by == "the set"
+    remove(backend if shown_by == "the operation" else connect(), 0, 1)
+    polled(backend)
+    later(backend, 45)
+    pool.freeze_vm_list()
+    if shown_by == "the operation":
+        azure.fail("GET", SET, Response(200, pool.document()), times=2)
+    pool.finish()
+    backend.context.clock.sleep(4)
+    with pytest.raises(Conflict, match="VM list"):
+        grow(backend, 1)
+    azure.faults.clear()
+    pool.frozen_vms = None
+    polled(backend)
+    later(backend, 7)
+    grow(backend, 1)
+    assert (pool.written, pool.scaled_in) == ([5], [])
+
+
+def seconds_to_grow(backend):
+    for second in range(60):
+        with suppress(Conflict, Unavailable):
+            grow(backend, 1)
+            return second
+        backend.context.clock.sleep(1)
+    return 60
+
+
+@pytest.mark.parametrize(
+    ("answer", "most"),
+    [(None, 0), (error(503, "InternalServerError"), 6), (error(403, "AuthorizationFailed"), 6)],
+)
+def test_a_slow_deletion_does_not_hold_up_growth(azure, backend, pool, answer, most):
+    azure.poll_after = 100
+    remove(backend, 0)
+    if answer:
+        azure.fail("GET", OPERATION, answer, times=99)
+    assert seconds_to_grow(backend) <= most
+    assert (pool.written, pool.scaled_in) == ([4], [])
+
+
+def test_an_etag_that_the_last_look_disproves_is_given_up(azure, backend, pool):
+    pool.delete([pool.live[0].name])
+    old = pool.document()
+    pool.version += 1
+    polled(backend)
+    azure.fail("GET", SET, Response(200, old))
+    backend.read_group("pool")
+    assert seconds_to_grow(backend) < 15
