@@ -89,7 +89,9 @@ class AzureWorld(WiredWorld):
             self.group_id, start, bounds=(MIN, limit), flexible=flexible, reuses_ids=not flexible
         )
         self.raised_at, self.ambiguous = -math.inf, 0
-        self.deletion_failed = 0  # an index in `history`
+        self.failed_at = {}  # for each deletion that failed, an index in `history`
+        self.misses = {}  # for each process and deletion that it follows, failed polls in a row
+        self.azure.poll_after = self.random.choice([None, None, 10])
         self.record()
         self.clock.sleep(100)
         self.wiring = ExitStack()
@@ -117,8 +119,8 @@ class AzureWorld(WiredWorld):
         return then
 
     def progress(self):
-        if self.set.delete_error and any(operation.deletes for operation in self.set.running()):
-            self.deletion_failed = len(self.history)
+        if self.set.delete_error:
+            self.failed_at |= {op.id: len(self.history) for op in self.set.running() if op.deletes}
         self.set.finish()
         self.set.uncounted = 0
 
@@ -171,14 +173,21 @@ class AzureWorld(WiredWorld):
         if url.startswith(self.azure.entra.url):
             kind, server = "token", self.azure.entra
 
+        process, subject = self.run.process, request.path.rpartition("/")[2]
+
         def apply(attempt):
+            nonlocal subject
             self.request = request
             if kind in self.writes:
                 response = self._write(request, attempt)
+                if response.status == 202:
+                    subject = self.set.operations[-1].id
             else:
                 shown = self.history[index := self.shown(kind)][1]
-                if attempt and kind in ("VMs", "set"):
-                    attempt.last_look = index if kind == "set" else math.inf
+                if attempt and kind == "VMs":
+                    attempt.last_looks.clear()
+                elif attempt and kind in ("set", "operation"):
+                    attempt.last_looks[subject] = index
                 self.azure.sets = [self.set if kind == "operation" else shown]
                 response = server.respond(request)
                 self.azure.sets = [self.set]
@@ -188,10 +197,36 @@ class AzureWorld(WiredWorld):
                     attempt.basis = (attempt.basis or {}) | listed
             return Reply(response.status, response.content(), dict(response.headers))
 
+        status = None
         try:
-            return self.run.exchange(kind, apply)
+            reply = self.run.exchange(kind, apply)
+            status = reply.status
+            return reply
         except NoReply as failure:
             raise NO_REPLY[failure.args[0]]() from None
+        finally:
+            self._note_answer(kind, (process, subject), status)
+
+    def _note_answer(self, kind, key, status):
+        whole = status in (200, 202) and self.run.weather.last_fault in (None, "slow")
+        if whole and (kind == "delete" or (kind == "operation" and key in self.misses)):
+            self.misses[key] = 0
+        elif kind == "operation" and status != 429 and key in self.misses:
+            self.misses[key] += 1
+
+    def _came_back_unseen(self, attempt):
+        """How many VMs are back from a deletion that no look directly before a write could show.
+
+        The operation is the witness where it answers. Otherwise it is the set, which may trail.
+        """
+        back = []
+        for operation in self.set.operations:
+            follows = self.misses.get((attempt.process, operation.id), math.inf) < 3
+            witnesses = [operation.id] if follows else [operation.id, self.set.name]
+            looks = [attempt.last_looks[key] for key in witnesses if key in attempt.last_looks]
+            if min(looks, default=math.inf) < self.failed_at.get(operation.id, 0):
+                back += operation.deletes
+        return len(back)
 
     def _write(self, request, attempt):
         raised, sent = self.set.raised, json.loads(request.content)
@@ -203,8 +238,9 @@ class AzureWorld(WiredWorld):
         uncounted, live = self.set.uncounted, self.set.live
         response = self.azure.respond(request)
         # Nor of a deletion that fails, under the same ETag, after a look directly before the write.
-        if "sku" in sent and attempt.last_look < self.deletion_failed:
-            self.run.may_go.update(vm.uid for vm in live if vm.state == "Deleting")
+        if "sku" in sent:
+            victims = [vm.uid for vm in live if vm.state == "Deleting"]
+            self.run.may_go.update(victims[: self._came_back_unseen(attempt)])
         self.record()
         self.run.note(f"  = {sent}: {response.status}")
         self.run.bought(attempt, self.set.raised - raised, min(self.ambiguous, uncounted))

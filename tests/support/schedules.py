@@ -6,7 +6,6 @@ thread: what other threads and callers would do meanwhile happens inside the req
 
 import gc
 import logging
-import math
 import os
 import random
 from abc import abstractmethod
@@ -39,8 +38,8 @@ class Attempt:
     basis: object = None
     """The world's record of what the cloud last showed it."""
 
-    last_look: float = math.inf
-    """The index in `history` of a last check that it made before writing."""
+    last_looks: dict = field(default_factory=dict)
+    """For each check that it made directly before writing, the index in `history` that it saw."""
 
 
 class WiredWorld(World):
@@ -135,6 +134,7 @@ class Schedule(Safety):
             self.calm = True
             self.settle()
             self.converge()
+            self.check()
             self.an_order_is_filled()
             self.check()
         finally:
@@ -153,6 +153,14 @@ class Schedule(Safety):
         self.nothing_is_bought_twice()
         if self.fleet and not self.weather.killed:
             self.reads_are_answered()
+            self.forget_what_was_owed()
+
+    def forget_what_was_owed(self):
+        """Once the fleet has no order left, and no read can bring one back."""
+        quiet = self.clock.monotonic() > self.world.history[-1][0] + self.world.longest_lag
+        idle = self.served and not self.busy and not self.fleet.state(self.id).writes
+        if self.rolled_back and quiet and idle and self.agrees():
+            self.rolled_back = 0
 
     def reads_are_answered(self):
         """From the first answer of each process on, and with no request to the cloud."""
