@@ -47,10 +47,16 @@ class Reply:
     body: Any
     """Parsed JSON, or None if there was none."""
 
+    empty: bool
+
     @property
     def etag(self) -> str:
         in_body = self.body.get("etag") if isinstance(self.body, dict) else None
         return self.headers.get("ETag") or (in_body if isinstance(in_body, str) else "")
+
+    @property
+    def operation_url(self) -> str:
+        return self.headers.get("Azure-AsyncOperation") or self.headers.get("Location", "")
 
 
 class _Answered(Exception):
@@ -145,8 +151,9 @@ class Arm:
         return follow_pages(f"cannot {action}", fetch, most_items=most)
 
     def set_capacity(self, name: str, capacity: int, etag: str) -> Reply:
-        return self._send(
-            f"set the capacity of scale set {name} to {capacity}",
+        action = f"set the capacity of scale set {name} to {capacity}"
+        reply = self._send(
+            action,
             f"update {name}",
             lambda **hook: self._client.virtual_machine_scale_sets.begin_update(
                 self._config.resource_group,
@@ -160,10 +167,14 @@ class Arm:
             ),
             write=True,
         )
+        return _confirmed(
+            action, reply, has_result=isinstance(reply.body, dict) and bool(reply.body)
+        )
 
     def delete_vms(self, name: str, ids: list[str], *, force: bool) -> Reply:
-        return self._send(
-            f"delete VMs of scale set {name}",
+        action = f"delete VMs of scale set {name}"
+        reply = self._send(
+            action,
             f"delete {name}",
             lambda **hook: self._client.virtual_machine_scale_sets.begin_delete_instances(
                 self._config.resource_group,
@@ -176,6 +187,7 @@ class Arm:
             ),
             write=True,
         )
+        return _confirmed(action, reply, has_result=reply.empty or isinstance(reply.body, dict))
 
     def close(self) -> None:
         self._session.close()
@@ -208,6 +220,13 @@ class Arm:
         raise faults.refusal(action, reply.status, cause, write=write)
 
 
+def _confirmed(action: str, reply: Reply, *, has_result: bool) -> Reply:
+    """A proxy's own page can come with a 200 too."""
+    if has_result or reply.status == 202 or reply.operation_url:
+        return reply
+    raise OutcomeUnknown(f"cannot {action}: the reply is not from Resource Manager")
+
+
 def _take_reply(exchange: Any) -> NoReturn:
     response = exchange.http_response
     content = response.read()
@@ -215,7 +234,7 @@ def _take_reply(exchange: Any) -> NoReturn:
         body = read_json(content)
     except ValueError:
         body = None
-    raise _Answered(Reply(response.status_code, response.headers, body))
+    raise _Answered(Reply(response.status_code, response.headers, body, empty=not content))
 
 
 def _never_sent(error: BaseException) -> bool:

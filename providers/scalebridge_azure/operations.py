@@ -61,15 +61,14 @@ class Operation:
 
 def begin(what: str, before: ScaleSet, reply: Reply, context: Context) -> Operation:
     now = context.clock.monotonic()
-    status_url = reply.headers.get("Azure-AsyncOperation", "")
-    url = status_url or reply.headers.get("Location", "")
+    url = reply.operation_url
     properties = reply.body.get("properties") if isinstance(reply.body, dict) else None
     state = properties.get("provisioningState") if isinstance(properties, dict) else None
     return Operation(
         what=what,
         started=now,
         url=url,
-        by_status_code=not status_url,
+        by_status_code=not reply.headers.get("Azure-AsyncOperation"),
         follows_failure=before.failed,
         allowed=now
         + min(

@@ -245,10 +245,14 @@ class Tracker:
             self._touched = True
             self._stir(_SETTLE)
 
-    def etag_refused(self) -> None:
-        """ETags have no order, so the one held may be older than one taken for replaced."""
+    def doubt_etag(self) -> bool:
+        """ETags have no order, so the one held may be older than one taken for replaced.
+
+        Return whether there was any such.
+        """
         with self._lock:
-            self._replaced_etags.clear()
+            replaced, self._replaced_etags = self._replaced_etags, {}
+            return bool(replaced)
 
     def _adopt(self, scale_set: ScaleSet) -> ScaleSet:
         now = self._clock.monotonic()

@@ -119,6 +119,9 @@ class Writer:
 
     def _resize(self, basis: Standing, size: int, *, growth: bool) -> None:
         name, etag = basis.scale_set.name, basis.scale_set.etag
+        if not etag and self._tracker.doubt_etag():
+            # A write's reply need not have one, and the read since may have been set aside.
+            raise Conflict(f"scale set {name} does not show its last write yet")
         if not etag:
             raise Rejected(
                 f"scale set {name} came with no ETag, so its capacity cannot be written safely",
@@ -133,7 +136,7 @@ class Writer:
                 reply = self._send(lambda: self._arm.set_capacity(name, size, etag))
             except BackendError as error:
                 if isinstance(error, Conflict):
-                    self._tracker.etag_refused()
+                    self._tracker.doubt_etag()
                 if not isinstance(error, Throttled):
                     self._updates.spend()
                 raise
@@ -151,7 +154,7 @@ class Writer:
         changed = Conflict(f"scale set {before.name} has changed since it was read")
         now = ScaleSet.parse(self._inventory.scale_set(before.name), f"scale set {before.name}")
         if now.etag != before.etag:
-            self._tracker.etag_refused()
+            self._tracker.doubt_etag()
         if now.differs(before):
             raise changed
         # Unlike the set, an operation does not trail. That is worth asking it out of turn.

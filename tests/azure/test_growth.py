@@ -351,6 +351,36 @@ def test_with_no_link_an_earlier_failure_is_not_taken_for_the_new_orders(azure, 
     assert later(backend, 1).failure is None
 
 
+def test_a_read_that_was_set_aside_is_not_taken_for_a_missing_etag(azure, backend):
+    azure.update_status, pool = 202, azure.add_set()
+    older = pool.document()
+    polled(backend)
+    pool.version += 1
+    grow(backend, 1)
+    azure.fail("GET", SET, Response(200, older))
+    with pytest.raises(Conflict):
+        grow(backend, 1)
+    grow(backend, 1)
+    assert pool.written == [1, 2]
+
+
+@pytest.mark.parametrize("body", [b"<html>Welcome</html>", b"", b"{}", b"[1]"])
+def test_a_page_that_is_not_from_azure_confirms_no_growth(azure, backend, body):
+    azure.add_set()
+    azure.fail("PATCH", SET, Response(200, body))
+    with pytest.raises(OutcomeUnknown, match="not from Resource Manager"):
+        grow(backend, 1)
+    assert polled(backend).target == 0
+
+
+def test_nor_does_it_confirm_a_deletion(azure, backend):
+    azure.add_set(vms=1)
+    azure.fail("POST", DELETE, Response(200, b"<html>Welcome</html>"))
+    with pytest.raises(OutcomeUnknown, match="not from Resource Manager"):
+        remove(backend, 0)
+    assert states(polled(backend)) == ["running"]
+
+
 def test_a_412_shows_that_the_etag_we_held_on_to_was_the_older_one(azure, backend):
     pool = azure.add_set()
     older = pool.document()
