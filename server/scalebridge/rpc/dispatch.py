@@ -20,8 +20,7 @@ log = structlog.get_logger()
 SERVICE = pb.DESCRIPTOR.services_by_name["CloudProvider"]
 
 
-def cloud_provider_handler(fleet: Fleet) -> grpc.GenericRpcHandler:
-    servicer = Servicer(fleet)
+def cloud_provider_handler(fleet: Fleet, servicer: Servicer) -> grpc.GenericRpcHandler:
     meter = CallMeter(method.name for method in SERVICE.methods)
     fleet.metrics.registry.register(meter)
 

@@ -13,7 +13,7 @@ from scalebridge.fleet.fleet import Fleet
 from scalebridge.rpc.address import Address
 from scalebridge.rpc.dispatch import SERVICE, cloud_provider_handler
 from scalebridge.rpc.generated import POOL
-from scalebridge.rpc.servicer import WORKERS
+from scalebridge.rpc.servicer import WORKERS, Servicer
 from scalebridge.rpc.tls import Certificates
 
 LARGEST_REQUEST = 8 * 2**20
@@ -37,9 +37,10 @@ class _Health(health.HealthServicer):
 
 class RpcServer:
     def __init__(self, fleet: Fleet, address: Address, certificates: Certificates | None) -> None:
+        self._servicer = Servicer(fleet)
         self._server = grpc.server(
             ThreadPoolExecutor(WORKERS, "rpc"),
-            handlers=[cloud_provider_handler(fleet)],
+            handlers=[cloud_provider_handler(fleet, self._servicer)],
             options=[
                 # By default gRPC shares a port, and two services would each get half the calls.
                 ("grpc.so_reuseport", 0),
@@ -75,4 +76,5 @@ class RpcServer:
     def stop(self, grace: float) -> threading.Event:
         """Refuse new calls. The event is set once those under way have ended."""
         self._health.enter_graceful_shutdown()
+        self._servicer.loop_start.close(grace)
         return self._server.stop(grace)

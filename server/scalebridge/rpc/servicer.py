@@ -15,6 +15,7 @@ from scalebridge.fleet.fleet import Fleet
 from scalebridge.fleet.refusal import Refusal
 from scalebridge.rpc import replies, wire
 from scalebridge.rpc.generated import externalgrpc_pb2 as pb
+from scalebridge.rpc.loop_start import LoopStart
 
 log = structlog.get_logger()
 
@@ -33,11 +34,13 @@ _LOGGED_NODES = 200
 class Servicer:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
+        self.loop_start = LoopStart()
         self._waiting = threading.BoundedSemaphore(_WAITING_WRITES)
         self._read_options = replies.options_reader(fleet.state)
 
     def Refresh(self, request: pb.RefreshRequest, call: Call) -> pb.RefreshResponse:
         self._fleet.refresh()
+        self.loop_start.begin()
         return pb.RefreshResponse()
 
     def Cleanup(self, request: pb.CleanupRequest, call: Call) -> pb.CleanupResponse:
@@ -46,6 +49,7 @@ class Servicer:
 
     def NodeGroups(self, request: pb.NodeGroupsRequest, call: Call) -> pb.NodeGroupsResponse:
         groups = [wire.write_group(v.id, v.backend, v.profile) for v in self._fleet.groups()]
+        self.loop_start.end()
         return pb.NodeGroupsResponse(nodeGroups=groups)
 
     def NodeGroupForNode(self, request: pb.NodeGroupForNodeRequest, call: Call) -> bytes:
