@@ -67,6 +67,8 @@ def test_a_kill_in_mid_scale_up_loses_nothing_and_buys_nothing_twice(cluster, de
     machines = {instance.id for instance in service.client.instances("a")}
     assert len(cluster.nodes()) == 1
 
+    # test_interruptions.py has what a kill does within a loop.
+    ca.wait_for_pause()
     service.kill()
     ca.wait_loops(2)
     service.start()

@@ -1,6 +1,7 @@
 """The real cluster-autoscaler program, with its delays shortened."""
 
 import re
+import time
 from functools import cache
 
 import yaml
@@ -38,6 +39,17 @@ class Looping:
     def wait_loops(self, count):
         goal = self.loops() + count
         self.wait_for(lambda: self.loops() >= goal, 60 + 3 * count)
+
+    def wait_for_pause(self):
+        """Until just after a loop that no other follows at once, as they do after a scale-up."""
+
+        def paused():
+            self.wait_loops(1)
+            finished = self.loops()
+            time.sleep(0.3)
+            return self.loops() == finished
+
+        self.wait_for(paused)
 
     def wait_for(self, check, timeout=90):
         """Like `eventually`, but it fails at once if the autoscaler crashes, and shows logs."""
