@@ -26,6 +26,8 @@ class Sightings:
         self._lock = threading.Lock()
         self._came: dict[str, float] = {}
         self._went: dict[str, float] = {}
+        # When a description first had each machine, which can be well after its launch.
+        self._listed_at: dict[str, float] = {}
         # Desired capacities that we have written over, each with a time by which that had landed.
         self._replaced: dict[int, float] = {}
         # When each desired capacity was last shown, and which machines the last read had.
@@ -47,6 +49,9 @@ class Sightings:
                     self._went.setdefault(member.instance_id, now)
                 elif member.state:
                     self._came.setdefault(member.instance_id, now)
+            self._listed_at = {
+                key: at for key, at in self._listed_at.items() if now < at + _MEMORY
+            } | {key: self._listed_at.get(key, now) for key in group.live}
             for key in self._came.keys() - group.live:
                 if self._came[key] + LISTING_LAG <= group.asked_at:
                     del self._came[key]
@@ -125,7 +130,8 @@ class Sightings:
                 if went > since
                 and key not in listed
                 and key not in (self._established or ())
-                and self._came.get(key, -math.inf) + self._read_lag > group.asked_at
+                and max(each.get(key, -math.inf) for each in (self._came, self._listed_at))
+                > group.asked_at - self._read_lag
             ]
         if fleeting and group.unfilled:
             raise Conflict(f"AWS does not show the termination of {min(fleeting)} yet")

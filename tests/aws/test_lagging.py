@@ -81,6 +81,25 @@ def test_a_read_from_before_a_removed_machine_came_does_not_buy_it_again(cloud, 
     assert cloud.sizes_written() == [2]
 
 
+@pytest.mark.parametrize("unlisted_for", [16, 29])
+def test_nor_does_one_from_before_it_was_listed_late(cloud, start, unlisted_for):
+    asg, fleet = cloud.add(), start()
+    fleet.run(30, step=30)
+    fleet.order(1)
+    fleet.write()
+    key = asg.launch(listed=False)
+    fleet.run(unlisted_for, step=unlisted_for)
+    cloud.lag(0)
+    asg.progress()
+    fleet.poll()
+    fleet.condemn(provider_id(key))
+    fleet.write()
+    cloud.stale_until = cloud.now() + 10
+    fleet.order(1)
+    fleet.run(40, step=2)
+    assert cloud.sizes_written() == [1, 1]
+
+
 def test_nor_does_one_that_comes_after_a_restart_and_a_resize(cloud, start, clock):
     asg = cloud.add()
     asg.desired = 2
