@@ -159,6 +159,20 @@ def test_a_node_is_never_reported_or_deleted_as_a_failed_creation(cloud, fleet):
         fleet.remove("a", [stand_in_ref(FIRST)], "test")
 
 
+@pytest.mark.parametrize(
+    ("change", "same"),
+    [({}, True), ({"uid": ""}, True), ({"uid": "another", "created_at": 1.9e9}, False)],
+)
+def test_nor_is_one_that_a_read_has_left_out(cloud, fleet, change, same):
+    fleet.group_for_node(node_ref(FIRST))
+    machine, failure = cloud.live.pop(FIRST), Failure(code="Broken")
+    fleet.poll()
+    assert FIRST not in states(fleet)
+    cloud.live[FIRST] = replace(machine, state="creating", failure=failure, **change)
+    fleet.poll()
+    assert fleet.failures() == ([] if same else [failure])
+
+
 def test_a_node_without_a_provider_id_counts_and_is_found_by_name(cloud, fleet):
     cloud.live["bare"] = Instance(provider_id="", node_name="bare")
     fleet.poll()
