@@ -1,4 +1,4 @@
-"""The service goes away at each kind of call in the real autoscaler's loop, while machines boot."""
+"""The service goes away at each kind of read in the real autoscaler's loop, while machines boot."""
 
 from concurrent.futures import ThreadPoolExecutor
 
