@@ -50,6 +50,17 @@ class Reply:
     empty: bool
 
     @property
+    def is_resource(self) -> bool:
+        """A proxy's own page can come with a 200 too."""
+        body = self.body if isinstance(self.body, dict) else {}
+        return not body.get("error") and any(key in body for key in ("id", "sku", "properties"))
+
+    @property
+    def operation_status(self) -> str | None:
+        status = self.body.get("status") if isinstance(self.body, dict) else None
+        return status if isinstance(status, str) else None
+
+    @property
     def etag(self) -> str:
         in_body = self.body.get("etag") if isinstance(self.body, dict) else None
         return self.headers.get("ETag") or (in_body if isinstance(in_body, str) else "")
@@ -167,9 +178,7 @@ class Arm:
             ),
             write=True,
         )
-        return _confirmed(
-            action, reply, has_result=isinstance(reply.body, dict) and bool(reply.body)
-        )
+        return _confirmed(action, reply, has_result=reply.is_resource)
 
     def delete_vms(self, name: str, ids: list[str], *, force: bool) -> Reply:
         action = f"delete VMs of scale set {name}"
@@ -187,7 +196,8 @@ class Arm:
             ),
             write=True,
         )
-        return _confirmed(action, reply, has_result=reply.empty or isinstance(reply.body, dict))
+        succeeded = (reply.operation_status or "").lower() == "succeeded"
+        return _confirmed(action, reply, has_result=reply.empty or succeeded)
 
     def close(self) -> None:
         self._session.close()
@@ -221,7 +231,6 @@ class Arm:
 
 
 def _confirmed(action: str, reply: Reply, *, has_result: bool) -> Reply:
-    """A proxy's own page can come with a 200 too."""
     if has_result or reply.status == 202 or reply.operation_url:
         return reply
     raise OutcomeUnknown(f"cannot {action}: the reply is not from Resource Manager")

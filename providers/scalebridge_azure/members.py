@@ -18,7 +18,7 @@ _OFF = ("stopping", "stopped", "deallocating", "deallocated")
 _NO_VIEW = InstanceView()
 _UNEXPLAINED = Failure(code="ProvisioningFailed", message="Azure gives no reason")
 
-# A VM of this age that we meet at start-up has had time to be a node.
+# A VM of this age has had time to be a node.
 _ESTABLISHED = 3600.0
 # How long a list may go on showing a VM after its deletion has succeeded.
 _LINGER = 120.0
@@ -71,6 +71,7 @@ class Members:
         self._missing: dict[str, tuple[_Member, float]] = {}
         self._asked: set[str] = set()
         self._seen_deleting: dict[str, float] = {}
+        self._deleting_at = float("-inf")
         self._listed = False
         self.instances: dict[str, Instance] = {}
         self.nameless = 0
@@ -88,6 +89,11 @@ class Members:
     @property
     def deleting(self) -> bool:
         return self.live < len(self.instances)
+
+    @property
+    def lately_deleting(self) -> bool:
+        """A deleting VM that has left the list may only have been left out."""
+        return self.deleting or self._clock.monotonic() < self._deleting_at + _LINGER
 
     @property
     def creating(self) -> bool:
@@ -122,6 +128,8 @@ class Members:
                 key = provider_id(vm.id).lower()
                 members[key] = self._judge(vm, self._recall(key, vm), cause)
         now = self._clock.monotonic()
+        if self.deleting:
+            self._deleting_at = now
         for key, member in self._members.items():
             if key not in members and self.instances[key].state is not DELETING:
                 self._missing[key] = (member, now + _MEMORY)
@@ -201,7 +209,7 @@ class Members:
     def _judge(self, vm: Vm, past: _Member | None, cause: Failure | None) -> _Member:
         view = vm.view or _NO_VIEW
         power, created_at = view.power, vm.created_at
-        ran = past.ran if past else not self._listed and self._may_have_run(vm)
+        ran = past.ran if past else self._may_have_run(vm)
         was_up, failure = bool(past and past.was_up), None
         # The autoscaler deletes a failed instance without a drain, so never blame one that ran.
         if not ran and vm.state != "deleting":
@@ -241,9 +249,12 @@ class Members:
         return _Member(instance, ran, was_up or (state is RUNNING and power == "running"))
 
     def _may_have_run(self, vm: Vm) -> bool:
+        """For one that is new to us. After the first list, only its age can show that it is not."""
+        old = self._clock.now() - (vm.created_at or 0) > _ESTABLISHED  # or of unknown age
+        if self._listed and not (old and vm.created_at):
+            return False
         if vm.view is None:
             return vm.state != "creating"
-        old = self._clock.now() - (vm.created_at or 0) > _ESTABLISHED  # or of unknown age
         return old and vm.view.power in _ON + _OFF
 
 

@@ -115,9 +115,10 @@ def ask(operation: Operation, arm: Arm, context: Context) -> None:
         raise Unavailable(str(error), code=error.code) from None
     wait = parse_retry_after(reply.headers.get("Retry-After"), context.clock) or 0
     operation.allowed = context.clock.monotonic() + min(wait, _LONGEST_INTERVAL)
-    status = reply.body.get("status") if isinstance(reply.body, dict) else None
-    if not isinstance(status, str):
-        if not operation.by_status_code:
+    status = reply.operation_status
+    if status is None:
+        from_azure = reply.status == 202 or reply.empty or reply.is_resource
+        if not (operation.by_status_code and from_azure):
             operation.errors += 1
             raise Unavailable(f"cannot {action}: the reply has no status")
         status = "InProgress" if reply.status == 202 else "Succeeded"

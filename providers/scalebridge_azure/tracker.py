@@ -61,12 +61,13 @@ class Standing:
     expected_drop: int
     order_failed: bool
     deleting_ours: bool
+    lately_deleting: bool
 
     followed_deletions: tuple[Operation, ...]
-    """Our deletions of listed VMs, where Azure can be asked how they stand."""
+    """Our deletions that are open, or of listed VMs, where Azure can be asked how they stand."""
 
     undercounted: bool
-    """Another deletion may have failed, so lately that the list would not show it."""
+    """A deletion may have failed, so lately that the list would not show it."""
 
     overcounted: bool
     """We may count VMs that have gone, by a list that is older than the set's last change."""
@@ -179,8 +180,11 @@ class Tracker:
                 return None
             order, members = self._capacity.order, self._members
             under_way = self._operations or self._scale_set.busy or members.creating
-            deletions = members.deleted_by
+            deletions = members.deleted_by | self._deletions
             followed = tuple(each for each in deletions if each and not each.blind)
+            unfollowed = len(followed) < len(deletions) or (
+                members.lately_deleting and self._scale_set.failed
+            )
             return Standing(
                 scale_set=self._scale_set,
                 instances=tuple(members.instances.values()),
@@ -193,9 +197,10 @@ class Tracker:
                 expected_drop=self._capacity.expected_drop if members.deleting else 0,
                 order_failed=bool(order and order.failure),
                 deleting_ours=bool(self._deletions),
+                lately_deleting=members.lately_deleting,
                 followed_deletions=followed,
-                undercounted=len(followed) < len(deletions)
-                and self.listed_at < max(self._moved_at, self._failed_at) + READ_LAG,
+                undercounted=self.listed_at < self._failed_at + READ_LAG
+                or (unfollowed and self.listed_at < self._moved_at + READ_LAG),
                 overcounted=self._is_overcounted(),
                 just_changed=any(
                     self.listed_at < end - _STALE_ETAG + READ_LAG

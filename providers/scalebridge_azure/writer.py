@@ -130,7 +130,7 @@ class Writer:
         if wait := self._updates.wait():
             raise Throttled(f"scale set {name} has used up its updates for now", retry_after=wait)
         with self._tracker.exclusively():
-            if any(each.state is InstanceState.DELETING for each in basis.instances):
+            if basis.deleting_ours or basis.lately_deleting:
                 self._require_unchanged(basis)
             try:
                 reply = self._send(lambda: self._arm.set_capacity(name, size, etag))

@@ -28,8 +28,7 @@ def test_a_deletion_that_fails_after_the_fresh_read_costs_no_vm(
     pool.finish()
     with pytest.raises(Conflict, match="has changed"):
         backend.grow(group, 1, "id")
-    later(backend, 7)
-    grow(backend, 1)
+    assert seconds_to_grow(backend) <= 6
     assert (pool.written, pool.scaled_in) == ([5], [])
 
 
@@ -76,6 +75,53 @@ def test_a_list_from_before_a_known_failure_is_waited_out(azure, backend, connec
     later(backend, 7)
     grow(backend, 1)
     assert (pool.written, pool.scaled_in) == ([5], [])
+
+
+@pytest.mark.parametrize("whose", ["ours", "another's"])
+def test_a_list_that_leaves_out_the_deleting_vms_spares_no_last_look(backend, connect, pool, whose):
+    remove(backend if whose == "ours" else connect(), 0, 1, 2)
+    polled(backend)
+    later(backend, 14)
+    pool.frozen_vms = list(pool.live)
+    group = backend.read_group("pool")
+    pool.frozen_vms = None
+    pool.finish()
+    with pytest.raises(Conflict):
+        backend.grow(group, 1, "id")
+    assert not pool.written
+
+
+@pytest.mark.parametrize("shown_by", ["the set", "the operation"])
+def test_nor_is_it_built_on_once_the_failure_is_known(azure, backend, connect, pool, shown_by):
+    pool.capacity_lags = shown_by == "the set"
+    polled(backend)
+    remove(backend if shown_by == "the operation" else connect(), 0, 1, 2)
+    later(backend, 14)
+    later(backend, 45)
+    pool.frozen_vms = list(pool.live)
+    later(backend, 14)
+    if shown_by == "the operation":
+        azure.fail("GET", SET, Response(200, pool.document()), times=2)
+    pool.finish()
+    backend.context.clock.sleep(4)
+    with pytest.raises(Conflict):
+        grow(backend, 1)
+    assert not pool.written
+
+
+@pytest.mark.parametrize("body", [b"<html>Welcome</html>", {}, {"error": {"code": "Forbidden"}}])
+def test_a_strangers_page_does_not_end_a_deletion(azure, backend, pool, body):
+    azure.operation_headers = ("Location",)
+    remove(backend, 0, 1, 2)
+    azure.fail("GET", OPERATION, Response(200, body))
+    later(backend, 7)
+    later(backend, 7)
+    group = backend.read_group("pool")
+    azure.fail("GET", SET, Response(200, pool.document()))
+    pool.finish()
+    with pytest.raises(Conflict, match="has changed"):
+        backend.grow(group, 1, "id")
+    assert not pool.written
 
 
 def seconds_to_grow(backend):

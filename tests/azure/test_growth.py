@@ -364,7 +364,16 @@ def test_a_read_that_was_set_aside_is_not_taken_for_a_missing_etag(azure, backen
     assert pool.written == [1, 2]
 
 
-@pytest.mark.parametrize("body", [b"<html>Welcome</html>", b"", b"{}", b"[1]"])
+FOREIGN = [
+    b"<html>Welcome</html>",
+    b"{}",
+    b"[1]",
+    {"message": "hi"},
+    {"id": "1", "error": {"a": 1}},
+]
+
+
+@pytest.mark.parametrize("body", [*FOREIGN, b""])
 def test_a_page_that_is_not_from_azure_confirms_no_growth(azure, backend, body):
     azure.add_set()
     azure.fail("PATCH", SET, Response(200, body))
@@ -373,9 +382,10 @@ def test_a_page_that_is_not_from_azure_confirms_no_growth(azure, backend, body):
     assert polled(backend).target == 0
 
 
-def test_nor_does_it_confirm_a_deletion(azure, backend):
+@pytest.mark.parametrize("body", FOREIGN)
+def test_nor_does_it_confirm_a_deletion(azure, backend, body):
     azure.add_set(vms=1)
-    azure.fail("POST", DELETE, Response(200, b"<html>Welcome</html>"))
+    azure.fail("POST", DELETE, Response(200, body))
     with pytest.raises(OutcomeUnknown, match="not from Resource Manager"):
         remove(backend, 0)
     assert states(polled(backend)) == ["running"]

@@ -120,6 +120,15 @@ def test_a_vm_that_has_run_is_never_reported_as_failed(azure, backend, fields, k
     assert (instance.state, instance.failure) == ("running", None)
 
 
+@pytest.mark.parametrize(("age", "blamed"), [(86400, False), (60, True)])
+def test_an_old_vm_that_the_first_list_left_out_has_run_too(azure, backend, age, blamed):
+    vm = azure.add_set(capacity=1).add_vm(age=age, state="Failed", script_error="exit status 1")
+    azure.fail("GET", VMS, Response(200, {"value": []}))
+    assert not polled(backend).instances
+    (instance,) = later(backend, 60).instances
+    assert (instance.uid, bool(instance.failure)) == (vm.uid, blamed)
+
+
 @pytest.mark.parametrize(("power", "blamed"), [("running", False), ("starting", True)])
 def test_a_vm_seen_only_while_updating_is_blamed_unless_it_was_up(azure, backend, power, blamed):
     vm = azure.add_set(capacity=1).add_vm(state="Updating", power=power)
