@@ -49,9 +49,6 @@ class Sightings:
                     self._went.setdefault(member.instance_id, now)
                 elif member.state:
                     self._came.setdefault(member.instance_id, now)
-            self._listed_at = {
-                key: at for key, at in self._listed_at.items() if now < at + _MEMORY
-            } | {key: self._listed_at.get(key, now) for key in group.live}
             for key in self._came.keys() - group.live:
                 if self._came[key] + LISTING_LAG <= group.asked_at:
                     del self._came[key]
@@ -62,17 +59,23 @@ class Sightings:
             shown = self._shown | {group.desired_capacity: now}
             self._shown = {size: at for size, at in shown.items() if now < at + self._read_lag}
             self._went = {key: at for key, at in self._went.items() if now < at + _MEMORY}
+            listed_at = dict.fromkeys(group.live, now) | self._listed_at
+            self._listed_at = {
+                key: at
+                for key, at in listed_at.items()
+                if key in group.live or key in self._dropped
+            }
 
     def record(self, group: AutoScalingGroup, activities: Sequence[Activity]) -> None:
         now = self._clock.monotonic()
         with self._lock:
             for each in activities:
                 age = max(group.seen_at - each.started, 0)
+                if self._established and each.is_launch and age < LISTING_LAG + self._read_lag:
+                    self._established.discard(each.instance_id)
                 if each.instance_id and not each.failed and age < LISTING_LAG:
                     if each.is_launch:
                         self._came.setdefault(each.instance_id, now - age)
-                        if self._established and age < self._read_lag:
-                            self._established.discard(each.instance_id)
                     elif each.is_termination:
                         self._went.setdefault(each.instance_id, now - age)
 
@@ -130,8 +133,7 @@ class Sightings:
                 if went > since
                 and key not in listed
                 and key not in (self._established or ())
-                and max(each.get(key, -math.inf) for each in (self._came, self._listed_at))
-                > group.asked_at - self._read_lag
+                and self._listed_at.get(key, went) + self._read_lag > group.asked_at
             ]
         if fleeting and group.unfilled:
             raise Conflict(f"AWS does not show the termination of {min(fleeting)} yet")

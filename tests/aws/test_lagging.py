@@ -100,6 +100,20 @@ def test_nor_does_one_from_before_it_was_listed_late(cloud, start, unlisted_for)
     assert cloud.sizes_written() == [1, 1]
 
 
+def test_nor_does_one_from_before_it_went_unlisted(cloud, start):
+    asg = cloud.add()
+    asg.desired = 1
+    key, fleet = asg.launch(listed=False), start()
+    fleet.run(28, step=28)
+    cloud.lag(12)
+    asg.terminate(key)
+    asg.desired = 0
+    asg.progress()
+    fleet.order(1)
+    fleet.run(40, step=2)
+    assert cloud.sizes_written() == [1]
+
+
 def test_nor_does_one_that_comes_after_a_restart_and_a_resize(cloud, start, clock):
     asg = cloud.add()
     asg.desired = 2
