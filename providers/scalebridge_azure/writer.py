@@ -102,7 +102,7 @@ class Writer:
         """Azure is known to give 0 for a set whose VMs run, which one of them can prove."""
         live = [each for each in basis.instances if each.state is not InstanceState.DELETING]
         scale_set = basis.scale_set
-        emptied = basis.just_changed and not scale_set.busy
+        emptied = basis.just_changed and (basis.deleting_ours or not scale_set.busy)
         if scale_set.capacity or emptied or scale_set.etag == self._truly_empty:
             return False
         if self._inventory.still_there(live[:1]):

@@ -71,8 +71,13 @@ def test_a_list_that_goes_back_before_anothers_deletion_is_not_built_on(azure, b
     assert pool.written == [2]
 
 
-def test_a_set_that_is_seen_to_empty_is_believed_over_a_vm_that_still_answers(azure, backend):
-    pool = azure.add_set(vms=1)
+@pytest.mark.parametrize("deleting", [False, True])
+def test_a_set_that_is_seen_to_empty_is_believed_over_a_vm_that_still_answers(
+    azure, backend, deleting
+):
+    pool = azure.add_set(vms=1 + deleting)
+    if deleting:
+        remove(backend, 1)
     polled(backend)
     pool.freeze_vm_list()
     pool.evict(vm := pool.live[0])
