@@ -188,12 +188,16 @@ class AzureWorld(WiredWorld):
                     attempt.last_looks.clear()
                 elif attempt and kind in ("set", "operation"):
                     attempt.last_looks[subject] = index
+                elif attempt and kind == "VM" and shown.live:
+                    attempt.last_looks["a VM by name"] = index
                 self.azure.sets = [self.set if kind == "operation" else shown]
                 response = server.respond(request)
                 self.azure.sets = [self.set]
                 if attempt and kind == "VMs":
                     page = response.body.get("value", ())
-                    listed = {vm.get("instanceId"): vm["properties"]["vmId"] for vm in page}
+                    listed = {
+                        vm.get("instanceId", vm["id"]): vm["properties"]["vmId"] for vm in page
+                    }
                     attempt.basis = (attempt.basis or {}) | listed
             return Reply(response.status, response.content(), dict(response.headers))
 
@@ -236,6 +240,9 @@ class AzureWorld(WiredWorld):
             if (vm := self.set.vms.get(name)) and attempt.basis.get(name, vm.uid) != vm.uid:
                 self.run.may_go.add(vm.uid)
         uncounted, live = self.set.uncounted, self.set.live
+        # A set that has just emptied, while a VM still answers, looks like one that misreads 0.
+        emptied = not self.set.capacity and "a VM by name" in attempt.last_looks
+        ghosts = len(set(attempt.basis.values()) - {vm.uid for vm in live}) if emptied else 0
         response = self.azure.respond(request)
         # Nor of a deletion that fails, under the same ETag, after a look directly before the write.
         if "sku" in sent:
@@ -243,7 +250,7 @@ class AzureWorld(WiredWorld):
             self.run.may_go.update(victims[: self._came_back_unseen(attempt)])
         self.record()
         self.run.note(f"  = {sent}: {response.status}")
-        self.run.bought(attempt, self.set.raised - raised, min(self.ambiguous, uncounted))
+        self.run.bought(attempt, self.set.raised - raised, min(self.ambiguous, uncounted) + ghosts)
         # A rise that first shows after a deletion may or may not still count the deleted VMs.
         if self.raised_at > attempt.began - self.longest_lag:
             self.ambiguous += max(self.set.uncounted - uncounted, 0)
