@@ -60,7 +60,7 @@ class Standing:
     in_doubt: bool
     expected_drop: int
     order_failed: bool
-    deleting_ours: bool
+    open_deletions: tuple[Operation, ...]
     lately_deleting: bool
 
     followed_deletions: tuple[Operation, ...]
@@ -196,7 +196,7 @@ class Tracker:
                 in_doubt=self._capacity.in_doubt,
                 expected_drop=self._capacity.expected_drop if members.deleting else 0,
                 order_failed=bool(order and order.failure),
-                deleting_ours=bool(self._deletions),
+                open_deletions=tuple(self._deletions),
                 lately_deleting=members.lately_deleting,
                 followed_deletions=followed,
                 undercounted=self.listed_at < self._failed_at + READ_LAG

@@ -39,7 +39,7 @@ class Writer:
         # Below the capacity only while that still counts deleted VMs. That is safe once Azure
         # itself shows them going, and if no other writer can be filling the difference.
         unsafe = size < scale_set.capacity and (
-            size < basis.live_to_azure or (scale_set.busy and not basis.deleting_ours)
+            size < basis.live_to_azure or (scale_set.busy and not basis.open_deletions)
         )
         exposed = basis.expected_drop and size - basis.expected_drop < basis.live_to_azure
         if unsafe or exposed or basis.in_doubt:
@@ -102,7 +102,7 @@ class Writer:
         """Azure is known to give 0 for a set whose VMs run, which one of them can prove."""
         live = [each for each in basis.instances if each.state is not InstanceState.DELETING]
         scale_set = basis.scale_set
-        emptied = basis.just_changed and (basis.deleting_ours or not scale_set.busy)
+        emptied = basis.just_changed and (basis.open_deletions or not scale_set.busy)
         if scale_set.capacity or emptied or scale_set.etag == self._truly_empty:
             return False
         if self._inventory.still_there(live[:1]):
@@ -130,7 +130,7 @@ class Writer:
         if wait := self._updates.wait():
             raise Throttled(f"scale set {name} has used up its updates for now", retry_after=wait)
         with self._tracker.exclusively():
-            if basis.deleting_ours or basis.lately_deleting:
+            if basis.open_deletions or basis.lately_deleting:
                 self._require_unchanged(basis)
             try:
                 reply = self._send(lambda: self._arm.set_capacity(name, size, etag))
@@ -160,7 +160,8 @@ class Writer:
         # Unlike the set, an operation does not trail. That is worth asking it out of turn.
         for operation in basis.followed_deletions:
             operations.ask(operation, self._arm, self._context)
-            if operation.failure:
+            # Once it has succeeded, VMs may come that another writer has ordered.
+            if operation.failure or (operation.done and operation in basis.open_deletions):
                 raise changed
 
     def _send(self, write: Callable[[], Reply]) -> Reply:

@@ -124,6 +124,21 @@ def test_a_strangers_page_does_not_end_a_deletion(azure, backend, pool, body):
     assert not pool.written
 
 
+def test_a_deletion_that_succeeds_after_the_fresh_read_calls_for_another(azure, backend, pool):
+    pool.delete_error = None
+    basis = backend.read_group("pool")
+    pool.resize(7)  # by as much as the deletion lowers it, so the capacity seems to lag
+    backend.remove(basis, basis.instances[:3], "id")
+    later(backend, 7)
+    later(backend, 60)
+    group = backend.read_group("pool")
+    azure.fail("GET", SET, Response(200, pool.document()))
+    pool.finish()
+    with pytest.raises(Conflict, match="has changed"):
+        backend.grow(group, 1, "id")
+    assert (pool.written, pool.scaled_in) == ([], [])
+
+
 def seconds_to_grow(backend):
     for second in range(60):
         with suppress(Conflict, Unavailable):
