@@ -2,8 +2,6 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import wraps
-from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -13,26 +11,11 @@ from scalebridge.fleet.fleet import Fleet
 from scalebridge.rpc.address import Address
 from scalebridge.rpc.dispatch import SERVICE, cloud_provider_handler
 from scalebridge.rpc.generated import POOL
+from scalebridge.rpc.health import Health
 from scalebridge.rpc.servicer import WORKERS, Servicer
 from scalebridge.rpc.tls import Certificates
 
 LARGEST_REQUEST = 8 * 2**20
-_HEALTH_NAMES = ("", SERVICE.full_name)
-
-
-class _Health(health.HealthServicer):
-    def __init__(self) -> None:
-        super().__init__()
-        watch = self.Watch
-
-        # The library keeps every name that was ever watched, so unknown ones share one.
-        @wraps(watch)
-        def watch_known(request: health_pb2.HealthCheckRequest, *rest: Any) -> Any:
-            if request.service not in _HEALTH_NAMES:
-                request.service = "unknown"
-            return watch(request, *rest)
-
-        vars(self)["Watch"] = watch_known
 
 
 class RpcServer:
@@ -47,9 +30,8 @@ class RpcServer:
                 ("grpc.max_receive_message_length", LARGEST_REQUEST),
             ],
         )
-        self._health = _Health()
+        self._health = Health(names=("", SERVICE.full_name))
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        self.set_serving(False)
         for module in (health_pb2, reflection_pb2):
             POOL.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
         services = (SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
@@ -69,12 +51,10 @@ class RpcServer:
         self._server.start()
 
     def set_serving(self, serving: bool) -> None:
-        response = health_pb2.HealthCheckResponse
-        for service in _HEALTH_NAMES:
-            self._health.set(service, response.SERVING if serving else response.NOT_SERVING)
+        self._health.set_serving(serving)
 
     def stop(self, grace: float) -> threading.Event:
         """Refuse new calls. The event is set once those under way have ended."""
-        self._health.enter_graceful_shutdown()
+        self._health.stop()
         self._servicer.loop_start.close(grace)
         return self._server.stop(grace)
