@@ -15,6 +15,13 @@ def pool(azure, request):
     return azure.add_set(vms=4, flexible=request.param, delete_error="InternalExecutionError")
 
 
+def finish_deletion(azure, pool, stale_reads):
+    """That many reads of the set still show it as it was before."""
+    if stale_reads:
+        azure.fail("GET", SET, Response(200, pool.document()), times=stale_reads)
+    pool.finish()
+
+
 @pytest.mark.parametrize("shown_by", ["the set", "the operation"])
 def test_a_deletion_that_fails_after_the_fresh_read_costs_no_vm(
     azure, backend, connect, pool, shown_by
@@ -23,9 +30,7 @@ def test_a_deletion_that_fails_after_the_fresh_read_costs_no_vm(
     polled(backend)
     later(backend, 7)
     group = backend.read_group("pool")
-    if shown_by == "the operation":
-        azure.fail("GET", SET, Response(200, pool.document()))
-    pool.finish()
+    finish_deletion(azure, pool, stale_reads=1 if shown_by == "the operation" else 0)
     with pytest.raises(Conflict, match="has changed"):
         backend.grow(group, 1, "id")
     assert seconds_to_grow(backend) <= 6
@@ -47,8 +52,7 @@ def test_no_news_of_a_deletion_is_not_good_news(azure, backend, pool, answer, ou
     remove(backend, 0, 1, 2)
     later(backend, 7)
     group = backend.read_group("pool")
-    azure.fail("GET", SET, Response(200, pool.document()))
-    pool.finish()
+    finish_deletion(azure, pool, stale_reads=1)
     if answer:
         azure.fail("GET", OPERATION, answer)
     with pytest.raises(outcome):
@@ -63,9 +67,7 @@ def test_a_list_from_before_a_known_failure_is_waited_out(azure, backend, connec
     polled(backend)
     later(backend, 45)
     pool.freeze_vm_list()
-    if shown_by == "the operation":
-        azure.fail("GET", SET, Response(200, pool.document()), times=2)
-    pool.finish()
+    finish_deletion(azure, pool, stale_reads=2 if shown_by == "the operation" else 0)
     backend.context.clock.sleep(4)
     with pytest.raises(Conflict, match="VM list"):
         grow(backend, 1)
@@ -100,9 +102,7 @@ def test_nor_is_it_built_on_once_the_failure_is_known(azure, backend, connect, p
     later(backend, 45)
     pool.frozen_vms = list(pool.live)
     later(backend, 14)
-    if shown_by == "the operation":
-        azure.fail("GET", SET, Response(200, pool.document()), times=2)
-    pool.finish()
+    finish_deletion(azure, pool, stale_reads=2 if shown_by == "the operation" else 0)
     backend.context.clock.sleep(4)
     with pytest.raises(Conflict):
         grow(backend, 1)
@@ -117,8 +117,7 @@ def test_a_strangers_page_does_not_end_a_deletion(azure, backend, pool, body):
     later(backend, 7)
     later(backend, 7)
     group = backend.read_group("pool")
-    azure.fail("GET", SET, Response(200, pool.document()))
-    pool.finish()
+    finish_deletion(azure, pool, stale_reads=1)
     with pytest.raises(Conflict, match="has changed"):
         backend.grow(group, 1, "id")
     assert not pool.written
@@ -132,8 +131,7 @@ def test_a_deletion_that_succeeds_after_the_fresh_read_calls_for_another(azure, 
     later(backend, 7)
     later(backend, 60)
     group = backend.read_group("pool")
-    azure.fail("GET", SET, Response(200, pool.document()))
-    pool.finish()
+    finish_deletion(azure, pool, stale_reads=1)
     with pytest.raises(Conflict, match="has changed"):
         backend.grow(group, 1, "id")
     assert (pool.written, pool.scaled_in) == ([], [])

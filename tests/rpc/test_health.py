@@ -31,8 +31,8 @@ def client(server):
     return Client(str(server.address))
 
 
-def watch(client, service=""):
-    return HealthStub(client.channel).Watch(HealthCheckRequest(service=service), timeout=10)
+def watch(client):
+    return HealthStub(client.channel).Watch(HealthCheckRequest(), timeout=10)
 
 
 def test_a_watch_is_told_of_each_change(server, client):
