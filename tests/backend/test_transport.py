@@ -68,5 +68,5 @@ def test_a_pacer_pauses_only_once_it_has_worked_for_a_while(monkeypatch):
     clock = SimpleNamespace(perf_counter=lambda: now[0], sleep=pauses.append)
     monkeypatch.setattr("scalebridge.backend.transport.time", clock)
     for _ in map(Pacer(), range(10)):
-        now[0] += 0.0009
+        now[0] += 0.0002
     assert len(pauses) == 3

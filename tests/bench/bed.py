@@ -53,18 +53,29 @@ def scalebridge(nodes, world_options=None, **config):
         world = worlds.World(directory, nodes, **world_options or {})
         service = Service(directory, world.config() | config)
         stack.callback(service.kill)
-        service.start()
-        # It labels nodes and saves templates once, when an autoscaler first calls.
-        seen = None
-        while (now := _progress(world)) != seen or not now[0]:
-            seen = now
-            service.client.call("Refresh")
-            time.sleep(6)
-        caller, calls = Caller(service.address), loop_over(world.nodes())
-        _check_answers(caller, calls, nodes)
-        yield SimpleNamespace(world=world, process=service, caller=caller, calls=calls)
+        calls = loop_over(world.nodes())
+        ours = SimpleNamespace(world=world, process=service, calls=calls, nodes=nodes)
+        _start(ours)
+        yield ours
         assert not service.events(level="error"), service.tail()
         assert service.metric("scalebridge_journal_up") == 1, "this ran without the journal"
+
+
+def restart(ours):
+    ours.process.kill()
+    _start(ours)
+
+
+def _start(ours):
+    ours.process.start()
+    # It labels nodes and saves templates once, when an autoscaler first calls.
+    seen = None
+    while (now := _progress(ours.world)) != seen or not now[0]:
+        seen = now
+        ours.process.client.call("Refresh")
+        time.sleep(6)
+    ours.caller = Caller(ours.process.address)
+    _check_answers(ours.caller, ours.calls, ours.nodes)
 
 
 def _progress(world):

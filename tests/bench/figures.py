@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from tests.bench.bed import cpu_seconds, empty_handler, mebibytes, scalebridge
+from tests.bench.bed import cpu_seconds, empty_handler, mebibytes, restart, scalebridge
 from tests.bench.loop import alternate, loop_over
 from tests.bench.world import GROUPS
 from tests.support.client import node
@@ -19,14 +19,19 @@ NODES = 5_000
 
 
 def loop(options):
-    with scalebridge(NODES) as ours, empty_handler() as empty:
-        empty.caller.time(ours.calls[:1000])
-        before = [cpu_seconds(each.process) for each in (ours, empty)]
-        rounds = [
-            alternate((ours.caller, ours.calls), (empty.caller, ours.calls))
-            for _ in range(options.rounds)
-        ]
-        cpu = [cpu_seconds(e.process) - at for e, at in zip((ours, empty), before, strict=True)]
+    # Each round has new processes, as two of one program can differ by a tenth for all their life.
+    rounds, cpu = [], [0.0, 0.0]
+    with scalebridge(NODES) as ours:
+        for number in range(options.rounds):
+            if number:
+                restart(ours)
+            with empty_handler() as empty:
+                empty.caller.time(ours.calls[:1000])
+                both = ours, empty
+                before = [cpu_seconds(each.process) for each in both]
+                rounds.append(alternate(*[(each.caller, ours.calls) for each in both]))
+                for index, each in enumerate(both):
+                    cpu[index] += cpu_seconds(each.process) - before[index]
     ratios, own = sorted(a / b for a, b in rounds), median(a for a, _ in rounds)
     result = f"{median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f}); {own:.1f} s"
     title = f"One loop of {len(ours.calls):,} calls, against the empty handler"

@@ -24,7 +24,7 @@ def test_new_bounds_a_new_machine_and_other_defaults_show_at_once(clock):
     def answers(threshold):
         defaults = {"scaleDownUtilizationThreshold": threshold, "MaxNodeProvisionTime": {}}
         group = servicer.NodeGroupForNode(
-            pb.NodeGroupForNodeRequest(node=node("cloud://a/0")), None
+            pb.NodeGroupForNodeRequest(node=node("cloud://a/0")).SerializeToString(), None
         )
         template = servicer.NodeGroupTemplateNodeInfo(
             pb.NodeGroupTemplateNodeInfoRequest(id="a"), None

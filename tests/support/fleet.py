@@ -57,6 +57,10 @@ class SteppedFleet(Fleet):
     def reload(self, *backends, **settings):
         self.runtime.configure(backends, _settings(**settings))
 
+    def group_for_node(self, node):
+        """By the servicer's short cut first, so that every test holds that to the same answers."""
+        return self.group_of_known_node(node.provider_id, node.name) or super().group_for_node(node)
+
     def called(self):
         """As the server notes of every call."""
         self.runtime.env.last_call_at = self.clock.monotonic()

@@ -12,7 +12,8 @@ from scalebridge.backend.limits import ReplyTooLarge
 T = TypeVar("T")
 
 _PAGE_PAUSE = 0.002
-_STINT, _BREATH = 0.002, 0.001
+# Not a shorter switch interval, whose timers would make every call slower on a virtual machine.
+_STINT, _BREATH = 0.0005, 0.0002
 
 
 def follow_pages(

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import platform
-import sys
 
 # A full collection stops every thread, for a tenth of a second at 5,000 nodes. It finds little, so
 # it waits for a pause between the autoscaler's loops, unless these never pause.
@@ -19,8 +18,6 @@ def share_one_heap() -> None:
 
 def favour_calls() -> None:
     """Call it once everything is imported, then drive a `Collector`."""
-    # A call needs the GIL several times, and would wait the default 5 ms for it each time.
-    sys.setswitchinterval(0.0005)
     gc.collect()
     gc.freeze()  # the SDKs' classes need never be looked at again
     gc.set_threshold(700, 2, 2**30)  # small young generations, and no full collection unasked

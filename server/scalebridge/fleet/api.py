@@ -81,6 +81,16 @@ class Fleet:
         view, account = self.group(group_id), self.accounts.accounts.get(group_id)
         return account.entries(view) if account else view.entries()
 
+    def group_of_known_node(self, provider_id: str, name: str) -> GroupView | None:
+        """Only if `group_for_node` would answer so whatever else it was told, and learn nothing."""
+        self.last_loop_at = self._clock.monotonic()
+        if not (found := self.registry.find_by_id(provider_id, name)):
+            return None
+        group, key = found
+        account = self.accounts.accounts.get(group.id)
+        has_news = not group.has_seen(key, provider_id) or (account and account.is_following(key))
+        return None if has_news or self.holds.may_keep(group, key) else group.view
+
     def group_for_node(self, node: NodeRef) -> GroupView | None:
         self.last_loop_at = self._clock.monotonic()
         group, key = self.registry.find_machine(node) or (self.registry.infer(node), None)

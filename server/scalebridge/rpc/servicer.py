@@ -21,8 +21,8 @@ log = structlog.get_logger()
 
 Call = grpc.ServicerContext
 
-# Most calls are this one, repeated byte for byte, so it is given the bytes.
-UNDECODED = frozenset({"NodeGroupGetOptions"})
+# Nearly all calls are these two, which seldom need their whole request, so they get the bytes.
+UNDECODED = frozenset({"NodeGroupForNode", "NodeGroupGetOptions"})
 
 # These wait for the journal and the cloud, so they have workers of their own.
 WRITES = frozenset({"NodeGroupIncreaseSize", "NodeGroupDecreaseTargetSize", "NodeGroupDeleteNodes"})
@@ -56,10 +56,10 @@ class Servicer:
         self.loop_start.end()
         return pb.NodeGroupsResponse(nodeGroups=groups)
 
-    def NodeGroupForNode(self, request: pb.NodeGroupForNodeRequest, call: Call) -> bytes:
-        if not request.HasField("node"):
-            raise wire.malformed("the request has no node")
-        view = self._fleet.group_for_node(wire.read_node(request.node))
+    def NodeGroupForNode(self, request: bytes, call: Call) -> bytes:
+        node = pb.NodeIdentityRequest.FromString(request).node
+        view = self._fleet.group_of_known_node(node.providerID, node.name)
+        view = view or self._fleet.group_for_node(wire.read_asked_node(request))
         if view is None:
             return b""
         return replies.group_for_node(view.id, view.backend, view.spec, self._fleet.bounds(view))

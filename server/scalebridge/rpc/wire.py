@@ -57,6 +57,13 @@ def read_node(node: pb.ExternalGrpcNode) -> NodeRef:
     )
 
 
+def read_asked_node(encoded: bytes) -> NodeRef:
+    request = pb.NodeGroupForNodeRequest.FromString(encoded)
+    if not request.HasField("node"):
+        raise malformed("the request has no node")
+    return read_node(request.node)
+
+
 def write_group(
     group_id: str, backend: str, spec: GroupSpec, bounds: tuple[int, int]
 ) -> pb.NodeGroup:

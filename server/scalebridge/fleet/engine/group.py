@@ -152,13 +152,17 @@ class ManagedGroup:
     def awaits(self, order_id: str) -> bool:
         return any(each.order_id == order_id for each in self.view.placeholders)
 
+    def has_seen(self, key: str, provider_id: str) -> bool:
+        """Whether it knows this machine's Node."""
+        is_named = key in self.machine_log.node_names
+        return is_named and self.state.machines.node_ids.get(key) == provider_id
+
     def see_node(self, key: str, provider_id: str, name: str) -> None:
-        names = self.machine_log.node_names
-        if self.state.machines.node_ids.get(key) != provider_id or key not in names:
+        if not self.has_seen(key, provider_id):
             with self._lock:
                 self.apply(events.NodeSeen(key, provider_id))
                 if key in self.state.machines.listed:
-                    names[key] = name[:253]
+                    self.machine_log.node_names[key] = name[:253]
 
     def note_gone(self) -> None:
         with self._lock:

@@ -135,7 +135,10 @@ class Registry:
 
     def find_machine(self, node: Named) -> tuple[ManagedGroup, str] | None:
         """The group that lists this node's machine, and its key there."""
-        owner, key = self._env.index.owner, machine_key(node.provider_id, node.name)
+        return self.find_by_id(node.provider_id, node.name)
+
+    def find_by_id(self, provider_id: str, name: str) -> tuple[ManagedGroup, str] | None:
+        owner, key = self._env.index.owner, machine_key(provider_id, name)
         if group := self.served.get(owner(key, "")):
             return group, key
         key = key.lower()

@@ -58,9 +58,15 @@ class Holds:
         )
         self._durations = metrics.hold_duration
 
+    def may_keep(self, group: ManagedGroup, key: str | None) -> bool:
+        """Whether this machine is held, or could still be."""
+        if key in self._holds:
+            return True
+        return group.view.spec.warms_up and self._clock.now() < deadline_of(group, key)
+
     def keeps(self, group: ManagedGroup, key: str | None, node: NodeRef, gpu_label: str) -> bool:
         """Whether to answer "no group" for this real node."""
-        if not group.view.spec.warms_up and not self._holds:
+        if not self.may_keep(group, key):
             return False
         hold, now = self._holds.get(key or ""), self._clock.now()
         outcome = self._outcome(group, key, node, hold, gpu_label, now)

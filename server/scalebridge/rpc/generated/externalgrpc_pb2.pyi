@@ -127,6 +127,19 @@ class NodeGroupForNodeRequest(_message.Message):
     node: ExternalGrpcNode
     def __init__(self, node: _Optional[_Union[ExternalGrpcNode, _Mapping]] = ...) -> None: ...
 
+class NodeIdentityRequest(_message.Message):
+    __slots__ = ("node",)
+    class Node(_message.Message):
+        __slots__ = ("providerID", "name")
+        PROVIDERID_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        providerID: str
+        name: str
+        def __init__(self, providerID: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    node: NodeIdentityRequest.Node
+    def __init__(self, node: _Optional[_Union[NodeIdentityRequest.Node, _Mapping]] = ...) -> None: ...
+
 class NodeGroupForNodeResponse(_message.Message):
     __slots__ = ("nodeGroup",)
     NODEGROUP_FIELD_NUMBER: _ClassVar[int]
