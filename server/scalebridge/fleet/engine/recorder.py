@@ -21,6 +21,8 @@ log = structlog.get_logger()
 
 # How often a shared journal is read: when idle, and while something waits for its news.
 _IDLE_LOAD, _BUSY_LOAD = 5.0, 0.5
+# An update costs as much for one write as for a hundred, and takes that from a burst's calls.
+_GATHER = 0.1
 _TRIES = 8
 _FULL = f"the journal is at its limit of {LARGEST_FOR_NEW_WRITES:,} bytes; too many writes are open"
 _UNCERTAIN_KEPT = 4
@@ -100,6 +102,8 @@ class Recorder:
                 log.exception("internal error while recording")
                 self._stopped.wait(1)
             self._env.record_wanted.wait(_BUSY_LOAD)
+            if self._env.burst.is_on():
+                self._stopped.wait(_GATHER)
 
     def _pause(self, journal: Journal) -> float:
         if self.problem:
