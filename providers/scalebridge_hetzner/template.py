@@ -12,6 +12,7 @@ from scalebridge.backend import (
     NotFound,
     PriceLookup,
     Rejected,
+    usable_price,
 )
 from scalebridge_hetzner import kubelet
 from scalebridge_hetzner.catalogue import FOR_DESCRIPTIONS, Catalogue, Missing
@@ -88,7 +89,7 @@ class Templates:
             self._context.log.warning("group %s has no price for now: %s", group.name, error)
             return None, "failed"
         price += sum(_price_in(a.prices, group.location) for a in addresses if wanted.get(a.type))
-        return round(price * self._settings.exchange_rate, 12) or None, "done"
+        return usable_price(round(price * self._settings.exchange_rate, 12)), "done"
 
 
 def _capacity(server_type: ServerType) -> dict[str, Decimal]:

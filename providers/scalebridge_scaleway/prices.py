@@ -3,7 +3,14 @@
 from contextlib import suppress
 from functools import partial
 
-from scalebridge.backend import BackendError, BackgroundReads, Context, PriceLookup, StaleCache
+from scalebridge.backend import (
+    BackendError,
+    BackgroundReads,
+    Context,
+    PriceLookup,
+    StaleCache,
+    usable_price,
+)
 from scalebridge_scaleway.api import Api
 from scalebridge_scaleway.models import Amount, Pool, Reply, parse
 
@@ -86,4 +93,4 @@ class Prices:
             self._context.warn_once(f"prices cannot be read from the Product Catalog: {error}")
             raise
         matching = [p for p in products if p.properties.instance.offer_id.upper() == server_type]
-        return max((product.hourly_price for product in matching), default=0.0)
+        return max((usable_price(each.hourly_price) or 0 for each in matching), default=0.0)

@@ -196,6 +196,13 @@ def test_without_an_hourly_product_the_instance_api_is_asked(cloud, describe, ol
     assert (machine.hourly_price, machine.price_lookup) == (price, "done")
 
 
+def test_an_absurd_list_price_is_no_price(cloud, describe):
+    cloud.add_pool()
+    cloud.prices["PRO2-XS"] = (10**12, "minute")
+    machine = describe()
+    assert (machine.problem, machine.hourly_price, machine.price_lookup) == ("", None, "done")
+
+
 def test_a_description_does_not_wait_for_its_price(cloud, backend, describe, monkeypatch):
     cloud.add_pool()
     cloud.types["PRO2-XS"]["hourly_price"], work = 0.1, []
