@@ -30,9 +30,6 @@ from scalebridge_clusterapi.settings import ClusterApiSettings
 from scalebridge_clusterapi.template import Description, revision_of
 from scalebridge_clusterapi.writer import Writer, tied_with_marks
 
-# Their sources honour the mark. Cluster API's contract for pools does not ask for it.
-_TRUSTED = ("AzureMachinePool", "DevMachinePool", "DockerMachinePool")
-
 
 class ClusterApiBackend(Backend[ClusterApiSettings]):
     settings_class = ClusterApiSettings
@@ -94,6 +91,9 @@ class ClusterApiBackend(Backend[ClusterApiSettings]):
 
     def cancel(self, group: Group, count: int, request_id: str) -> None:
         unmade, machines = self._cancelling.choose(group.handle, count)
+        if machines and self._ignores_marks(group.handle):
+            # These have instances, so the provider would have a victim to choose.
+            raise Rejected(_only_grows(group.handle), code="IgnoresMarks")
         if possible := unmade + len(machines):
             self._writer.lower(group.handle, possible, machines)
         if possible < count:
@@ -155,12 +155,6 @@ class ClusterApiBackend(Backend[ClusterApiSettings]):
             warn(f"{census.name} {census.halt}, so it neither grows nor shrinks")
         if self._ignores_marks(census):
             warn(_only_grows(census))
-        elif census.kind == POOL and (kind := infrastructure_kind(census.scalable)) not in _TRUSTED:
-            warn(
-                f"{census.name}: it is not known whether the provider of {kind} deletes the marked "
-                "Machine; try a removal on a spare pool, and if another goes, add the kind to "
-                "`pools_ignoring_marks`"
-            )
         for each in tied_with_marks(census):
             if each.status.node_name:
                 warn(
@@ -190,7 +184,7 @@ class ClusterApiBackend(Backend[ClusterApiSettings]):
 
     def _ignores_marks(self, census: Census) -> bool:
         kind = infrastructure_kind(census.scalable)
-        return census.kind == POOL and kind in self.settings.pools_ignoring_marks
+        return census.kind == POOL and kind not in self.settings.pools_honoring_marks
 
     def _remember(self, served: Mapping[str, Census]) -> None:
         self._served = served
@@ -206,5 +200,6 @@ class ClusterApiBackend(Backend[ClusterApiSettings]):
 def _only_grows(census: Census) -> str:
     return (
         f"{census.name} only grows, as the provider of {infrastructure_kind(census.scalable)} "
-        "picks the instance that goes; use a MachineDeployment, or the cloud's own backend"
+        "may pick the instance that goes; use a MachineDeployment or the cloud's own backend, or, "
+        "if it deletes the marked Machine, add the kind to `pools_honoring_marks`"
     )

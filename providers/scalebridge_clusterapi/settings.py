@@ -78,13 +78,13 @@ class ClusterApiSettings(Settings):
     """For a group that does not tell its own. By default `CAPI_SCALE_ZERO_DEFAULT_ARCH`, or
     `amd64`."""
 
-    pools_ignoring_marks: tuple[str, ...] = (
-        "AWSMachinePool",
-        "OCIMachinePool",
-        "OCIManagedMachinePool",
-        "OCIVirtualMachinePool",
+    # Their sources honour the mark. Cluster API's contract for pools does not ask for it.
+    pools_honoring_marks: tuple[str, ...] = (
+        "AzureMachinePool",
+        "DevMachinePool",
+        "DockerMachinePool",
     )
-    """Kinds of infrastructure pool whose provider picks its own victims. They only grow."""
+    """Kinds of infrastructure pool whose provider deletes the marked Machine. Others only grow."""
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:

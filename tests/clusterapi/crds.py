@@ -12,7 +12,7 @@ from scalebridge_simulated.store import tolerate
 from tests.support.waiting import eventually
 
 INFRASTRUCTURE = "infrastructure.cluster.x-k8s.io"
-TEMPLATE, POOL_TEMPLATE = "TestMachineTemplate", "TestMachinePool"
+TEMPLATE, POOL_TEMPLATE = "TestMachineTemplate", "DockerMachinePool"
 # A folder with the vendors' own CRDs, to use instead of the minimal ones.
 REAL_CRDS = os.environ.get("SCALEBRIDGE_TEST_MACHINE_CRDS")
 

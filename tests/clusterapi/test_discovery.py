@@ -14,7 +14,7 @@ from scalebridge.backend import (
     UnreadableGroup,
 )
 from scalebridge_clusterapi import ClusterApiSettings
-from tests.clusterapi.crds import OPENSHIFT, POOL_TEMPLATE, V1BETA1, V1BETA2
+from tests.clusterapi.crds import OPENSHIFT, V1BETA1, V1BETA2
 from tests.clusterapi.link import Link, grow, remove
 from tests.clusterapi.memory import MemoryApi
 from tests.clusterapi.standin import POOL, SET, provider_id
@@ -323,23 +323,26 @@ def test_pools_that_cannot_be_scaled_safely_are_left_out(make, link):
     assert warned(backend, "theirs is not served")
 
 
-@pytest.mark.parametrize(("kind", "told"), [(POOL_TEMPLATE, True), ("AzureMachinePool", False)])
-def test_a_pool_whose_provider_may_ignore_marks_is_told(start, kind, told):
+@pytest.mark.parametrize("kind", ["AWSMachinePool", "OCIMachinePool", "UnheardOfMachinePool"])
+def test_a_pool_whose_provider_may_ignore_marks_only_grows(start, kind):
     template = {"spec": {"infrastructureRef": {"kind": kind}}}
-    _, backend = start(V1BETA2, POOL, size=1, template=template)
-    backend.list_groups()
-    assert warned(backend, "it is not known whether the provider") == told
-
-
-def test_a_pool_whose_provider_ignores_marks_only_grows(make, link):
-    machines = make(V1BETA2, POOL, size=2)
-    backend = link.backend(pools_ignoring_marks=[POOL_TEMPLATE])
+    machines, backend = start(V1BETA2, POOL, size=2, template=template)
     assert backend.read_group(machines.id).min_size == 2
+    assert warned(backend, "add the kind to `pools_honoring_marks`")
     with pytest.raises(Rejected, match="only grows"):
         remove(backend, machines, B)
     grow(backend, machines, 1)
     assert (machines.replicas(), machines.annotations()) == (3, {})
-    assert "AWSMachinePool" in ClusterApiSettings().pools_ignoring_marks
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [("AzureMachinePool", {}), ("OurMachinePool", {"pools_honoring_marks": ["OurMachinePool"]})],
+)
+def test_a_pool_whose_provider_honours_marks_shrinks(make, link, kind, settings):
+    machines = make(V1BETA2, POOL, size=2, template={"spec": {"infrastructureRef": {"kind": kind}}})
+    remove(backend := link.backend(**settings), machines, B)
+    assert (machines.replicas(), warned(backend, "only grows")) == (1, False)
 
 
 def test_a_pools_instance_without_a_machine_counts_and_cannot_be_removed(start):

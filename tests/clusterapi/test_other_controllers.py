@@ -2,7 +2,7 @@
 
 import pytest
 
-from scalebridge.backend import Conflict
+from scalebridge.backend import Conflict, Rejected
 from tests.clusterapi.crds import V1BETA2
 from tests.clusterapi.link import RESIZE, cancel, grow, remove
 from tests.clusterapi.standin import POOL, SET, provider_id
@@ -100,6 +100,17 @@ def test_a_pools_overdue_machine_is_cancelled_unless_it_may_have_an_instance(
     else:
         cancel(backend, machines, 1)
     assert machines.replicas() == has_instance
+
+
+def test_no_machine_is_cancelled_in_a_pool_that_may_ignore_marks(make, link, clock):
+    machines = make(V1BETA2, POOL)
+    backend = link.backend(pools_honoring_marks=[])
+    machines.edit(spec={"replicas": 1, "providerIDList": []})
+    machines.sync()
+    clock.sleep(601)
+    with pytest.raises(Rejected, match="only grows"):
+        cancel(backend, machines, 1)
+    assert machines.replicas() == 1
 
 
 def test_a_removal_that_no_controller_takes_up_is_told(start, shape, clock):
