@@ -1,6 +1,7 @@
 """What must hold in every fault schedule of the model. It knows calls and clouds, not phases."""
 
 from dataclasses import dataclass, field
+from itertools import combinations
 
 from scalebridge.fleet.model import effects
 
@@ -38,9 +39,14 @@ class Books:
 
     start: int
     ordered: dict = field(default_factory=dict)
-    bought: dict = field(default_factory=dict)
+
+    readings: list = field(default_factory=lambda: [{}])
+    """Each way to say which units the cloud has sold, with the evictions before each sale.
+
+    The units of one request are alike, so a part that lands may be any of them.
+    """
+
     cancelled: set = field(default_factory=set)
-    cancellations: list = field(default_factory=list)
     may_withdraw: int = 0
     withdrawn: int = 0
     named: set = field(default_factory=set)
@@ -50,13 +56,13 @@ class Books:
     evictions: int = 0
     rises: int = 0
     rises_known: dict = field(default_factory=dict)
-    sent_with: dict = field(default_factory=dict)
 
     exact: bool = True
     """Nothing has happened that may leave a cancellation without effect."""
 
-    def cancelled_since(self, attempt):
-        return self.cancellations[attempt.cancellations_before :]
+    def dropped(self, sold):
+        """How many units were cancelled that the cloud never had."""
+        return len((self.cancelled & self.ordered.keys()) - sold.keys())
 
 
 class Oracle:
@@ -65,22 +71,13 @@ class Oracle:
         self.calls = {}
         self.books = {name: Books(cloud.size) for name, cloud in run.clouds.items()}
 
-    def asked(self, call_id, call, unsettled):
+    def asked(self, call_id, call):
         self.calls[call_id] = call
         books = self.books[call.group]
         books.ordered |= dict.fromkeys(call.units, call)
         books.named |= call.uids
-        repeated = call.cancels & books.cancelled  # by another replica; a repeat changes nothing
         books.cancelled |= call.cancels
         books.may_withdraw += len(call.cancels)
-        books.cancellations += call.cancels
-        # The units of one request are alike. Of a part that lands, the wanted ones come first.
-        for unit in (call.cancels - repeated) & unsettled & books.bought.keys():
-            attempt = books.sent_with[unit]
-            for other in attempt.units:
-                if other not in books.bought and other not in books.cancelled_since(attempt):
-                    books.bought[other] = books.bought.pop(unit)
-                    break
 
     def hear(self, replica, group, heard):
         books = self.books[group]
@@ -113,20 +110,23 @@ class Oracle:
 
     def sending(self, group, attempt, rises_known):
         books = self.books[group]
-        attempt.cancellations_before = len(books.cancellations)
         for unit in attempt.units:
             books.rises_known[unit] = min(rises_known, books.rises_known.get(unit, rises_known))
 
     def bought(self, group, attempt, amount, size):
         books, limit = self.books[group], attempt.limit
-        units = sorted(attempt.units, key=books.cancelled_since(attempt).__contains__)[:amount]
-        books.sent_with |= dict.fromkeys(attempt.units, attempt)
         assert size <= limit, f"bought up to {size}, past the maximum of {limit}"
-        if again := [books.bought[unit] for unit in units if unit in books.bought]:
-            assert books.evictions - max(again) >= len(again), "bought twice"
-            self._counts["order undone unseen"] += 1
-        for unit in units:
-            books.bought[unit] = books.evictions
+        readings, repeats = [], []
+        for sold in books.readings:
+            for units in combinations(attempt.units, amount):
+                again = [sold[unit] for unit in units if unit in sold]
+                if books.evictions - max(again, default=0) >= len(again):
+                    readings.append(sold | dict.fromkeys(units, books.evictions))
+                    repeats.append(bool(again))
+        assert readings, "bought twice"
+        books.readings = readings
+        self._counts["order undone unseen"] += all(repeats)
+        for unit in attempt.units:
             (call := books.ordered[unit]).buyers.add(attempt.process)
             if call.answer == "refused":
                 self._bought_for_a_refused_call(call)
@@ -146,19 +146,28 @@ class Oracle:
 
     def every_ok_is_kept(self, group, cloud):
         books = self.books[group]
-        for call in self.calls.values():
-            if call.group != group or call.answer != "ok":
-                continue
-            if lost := call.units - books.bought.keys() - books.cancelled - books.shown_failed:
-                rose = all(books.rises_known.get(unit, books.rises) < books.rises for unit in lost)
-                assert rose, f"an acknowledged order was lost: {sorted(lost)}"
-                self._counts["another's rise passed for an order"] += 1
-            kept = [uid for uid in call.uids - books.given_up if cloud.has(uid)]
-            assert not kept, "an acknowledged removal was lost"
+        calls = [call for call in self.calls.values() if call.group == group]
+        promised = [call for call in calls if call.answer == "ok"]
+        kept = [uid for call in promised for uid in call.uids - books.given_up if cloud.has(uid)]
+        assert not kept, "an acknowledged removal was lost"
+
+        wanted = {unit for call in promised for unit in call.units}
+        wanted -= books.cancelled | books.shown_failed
+        may_pass = {u for u in wanted if books.rises_known.get(u, books.rises) < books.rises}
+        readings = [sold for sold in books.readings if wanted - sold.keys() <= may_pass]
+        assert readings, "an acknowledged order was lost"
+
+        # A cancellation that dropped an unsold unit must not take a sold one too.
+        most = books.may_withdraw + books.rises
+        readings = [sold for sold in readings if books.withdrawn + books.dropped(sold) <= most]
+        assert readings, "cancelled more than was asked"
         if books.exact and all(call.answer == "ok" for call in self.calls.values() if call.cancels):
-            on_order = [u for u in books.cancelled if u in books.bought or u not in books.ordered]
-            assert books.withdrawn == len(on_order), "an acknowledged cancellation was lost"
-            self._counts["exact cancellations"] += bool(on_order)
+            dropped = len(books.cancelled) - books.withdrawn
+            readings = [sold for sold in readings if books.dropped(sold) == dropped]
+            assert readings, "an acknowledged cancellation was lost"
+            self._counts["exact cancellations"] += bool(books.withdrawn)
+        if all(wanted - sold.keys() for sold in readings):
+            self._counts["another's rise passed for an order"] += 1
 
     def _bought_for_a_refused_call(self, call):
         forced = call.recorded_unheard and call.process not in call.buyers

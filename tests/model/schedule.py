@@ -35,7 +35,6 @@ class Attempt:
     call: plan.Call | None = None
     called_at: float = 0.0
     units: tuple = ()
-    cancellations_before: int = 0
     limit: int = 0
     error: Exception | None = None
     created: frozenset = frozenset()
@@ -123,9 +122,8 @@ class Schedule:
             call.units = frozenset([each.key for each in write.placeholders])
         listed = {each.key for each in after.placeholders()}
         call.cancels = frozenset([p.key for p in before.placeholders() if p.key not in listed])
-        growths = [each for each in before.writes.values() if isinstance(each, Growth)]
         call.process = replica.name
-        self.oracle.asked(event.id, call, {p.key for each in growths for p in each.placeholders})
+        self.oracle.asked(event.id, call)
         self.counts["writes"] += 1
         if self.random() < 0.5:
             replica.apply(group, events.PatienceEnded(event.id))

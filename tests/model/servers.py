@@ -40,14 +40,10 @@ class ServerCloud(Cloud):
 
 
 class ServerOracle(Oracle):
-    def asked(self, call_id, call, unsettled):
-        """No unit can stand for another here."""
-        super().asked(call_id, call, frozenset())
-
     def created(self, group, unit, attempt, size):
         books = self.books[group]
         assert size <= attempt.limit, f"bought up to {size}, past the maximum of {attempt.limit}"
-        books.bought[unit] = books.evictions
+        books.readings[0][unit] = books.evictions  # a server has a name, so there is one
         (call := books.ordered[unit]).buyers.add(attempt.process)
         if call.answer == "refused":
             self._bought_for_a_refused_call(call)

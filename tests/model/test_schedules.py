@@ -45,6 +45,10 @@ def test_every_promise_holds_and_every_move_between_phases_is_made(monkeypatch):
         pytest.param(2537091, id="the same, beside capacity that only an old read shows"),
         pytest.param(2834233, id="a bought unit that an old list of machines hides"),
         pytest.param(3003744, id="a bought unit that both replicas cancel"),
+        pytest.param(2403856, id="a part of an order, of which another replica has cancelled some"),
+        pytest.param(2449674, id="a part of an order, and a cancellation that a kill cut off"),
+        pytest.param(2852810, id="a part that holds what another replica has cancelled"),
+        pytest.param(2867527, id="the same, where that was a whole order"),
     ],
 )
 def test_a_rare_schedule_holds(seed):
@@ -122,6 +126,15 @@ def a_part_taken_for_nothing(patch):
     patch.setattr(model, "answer", answer)
 
 
+def a_part_taken_for_more(patch):
+    def answer(t, event):
+        if event.error and event.error.applied:
+            event.error.applied += 1
+        outcome.answer(t, event)
+
+    patch.setattr(model, "answer", answer)
+
+
 def a_refused_write_stays(patch):
     patch.setattr(Transition, "refuse", lambda t, write, refusal: t.reply(write.id, refusal))
     for module in (model, plan):
@@ -143,6 +156,7 @@ def a_refused_write_stays(patch):
         (no_heartbeat, "overwrote the size"),
         (no_wait_for_a_late_request, "overwrote the size"),
         (a_part_taken_for_nothing, "bought twice"),
+        (a_part_taken_for_more, "an acknowledged order was lost"),
         (a_refused_write_stays, "bought for a call that was refused"),
     ],
     ids=lambda each: getattr(each, "__name__", each),
