@@ -20,8 +20,9 @@ from tests.support.waiting import FakeClock
 
 CLOUD_VARIABLES = ("AWS_", "GOOGLE_", "ARM_", "AZURE_", "CAPI_", "CLUSTER_ID", "HCLOUD_", "SCW_")
 CLOUD_VARIABLES += ("HOSTED_", "IDENTITY_", "IMDS_", "LOCATION", "MSAL_", "MSI_")
-QUICK = ("aws", "azure", "backend", "counting", "fleet", "gce", "journal", "model", "simulated")
-QUICK += ("hetzner", "purchasing", "scaleway", "servers")
+# Not Azure, whose tests each sign in over TLS, and together take as long as all of these.
+QUICK = ("aws", "backend", "counting", "fleet", "gce", "hetzner", "journal", "model")
+QUICK += ("purchasing", "scaleway", "servers", "simulated")
 NOT_QUICK = (
     "test_lagging",
     "test_live",
