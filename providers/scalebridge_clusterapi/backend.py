@@ -90,12 +90,13 @@ class ClusterApiBackend(Backend[ClusterApiSettings]):
         self._writer.lower(census, len(victims), victims)
 
     def cancel(self, group: Group, count: int, request_id: str) -> None:
-        unmade, machines = self._cancelling.choose(group.handle, count)
-        if machines and self._ignores_marks(group.handle):
-            # These have instances, so the provider would have a victim to choose.
-            raise Rejected(_only_grows(group.handle), code="IgnoresMarks")
+        census: Census = group.handle
+        # It may have an instance that it does not list yet, and would then have a victim to pick.
+        if self._ignores_marks(census) and (census.size or census.scalable.status.replicas):
+            raise Rejected(_only_grows(census), code="IgnoresMarks")
+        unmade, machines = self._cancelling.choose(census, count)
         if possible := unmade + len(machines):
-            self._writer.lower(group.handle, possible, machines)
+            self._writer.lower(census, possible, machines)
         if possible < count:
             message = f"{group.name} may be starting {count - possible} of the machines on order"
             raise Conflict(message, applied=possible)

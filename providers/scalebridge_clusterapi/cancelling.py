@@ -45,11 +45,9 @@ class Cancelling:
         """A Machine that is made as the size falls has no mark, so any could go in its place."""
         if census.kind != POOL:
             return census.is_observed or self._unchanged_for(census) >= _UNATTENDED
-        if not census.size:
-            return True
         overdue = self._unchanged_for(census) >= _OVERDUE
         all_listed = census.scalable.status.replicas <= census.size
-        return all_listed and (overdue or bool(failure_of_pool(census.scalable)))
+        return all_listed and (not census.size or overdue or bool(failure_of_pool(census.scalable)))
 
     def _unchanged_for(self, census: Census) -> float:
         state, since = self._unchanged.get(census.name, (None, 0))

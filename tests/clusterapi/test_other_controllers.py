@@ -1,5 +1,7 @@
 """Controllers that say less than the vendors' do, or act late."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from scalebridge.backend import Conflict, Rejected
@@ -102,15 +104,26 @@ def test_a_pools_overdue_machine_is_cancelled_unless_it_may_have_an_instance(
     assert machines.replicas() == has_instance
 
 
-def test_no_machine_is_cancelled_in_a_pool_that_may_ignore_marks(make, link, clock):
-    machines = make(V1BETA2, POOL)
-    backend = link.backend(pools_honoring_marks=[])
-    machines.edit(spec={"replicas": 1, "providerIDList": []})
-    machines.sync()
+@pytest.mark.parametrize("size", [0, 2])
+def test_a_pool_that_may_ignore_marks_cancels_only_while_it_is_empty(make, link, clock, size):
+    machines = make(V1BETA2, POOL, size=size)
+    backend, machines.stalled = link.backend(pools_honoring_marks=[]), True
+    grow(backend, machines, 1)
+    backend.list_groups()
     clock.sleep(601)
-    with pytest.raises(Rejected, match="only grows"):
+    with pytest.raises(Rejected, match="only grows") if size else nullcontext():
         cancel(backend, machines, 1)
-    assert machines.replicas() == 1
+    assert machines.replicas() == (3 if size else 0)
+
+
+def test_an_empty_pool_cancels_nothing_while_it_counts_instances_that_it_does_not_list(start):
+    machines, backend = start(V1BETA2, POOL)
+    machines.stalled = True
+    grow(backend, machines, 3)
+    machines.edit(status={"replicas": 2})
+    with pytest.raises(Conflict):
+        cancel(backend, machines, 2)
+    assert machines.replicas() == 3
 
 
 def test_a_removal_that_no_controller_takes_up_is_told(start, shape, clock):
