@@ -58,8 +58,15 @@ class SteppedFleet(Fleet):
         self.runtime.configure(backends, _settings(**settings))
 
     def group_for_node(self, node):
-        """By the servicer's short cut first, so that every test holds that to the same answers."""
-        return self.group_of_known_node(node.provider_id, node.name) or super().group_for_node(node)
+        """Every test also holds the servicer's short cut to the same answers."""
+        known = self.group_of_known_node(node.provider_id, node.name)
+        try:
+            view = super().group_for_node(node)
+        except Refusal:
+            assert known is None
+            raise
+        assert known is None or known is view
+        return view
 
     def called(self):
         """As the server notes of every call."""

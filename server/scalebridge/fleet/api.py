@@ -84,7 +84,8 @@ class Fleet:
     def group_of_known_node(self, provider_id: str, name: str) -> GroupView | None:
         """Only if `group_for_node` would answer so whatever else it was told, and learn nothing."""
         self.last_loop_at = self._clock.monotonic()
-        if not (found := self.registry.find_by_id(provider_id, name)):
+        found = self.registry.find_by_id(provider_id, name)
+        if not (found and self.runtime.env.ready.is_set()):
             return None
         group, key = found
         account = self.accounts.accounts.get(group.id)
