@@ -7,6 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
+from scalebridge.cli.config import ConfigFile
+from scalebridge.cli.reloading import Reloader
+from scalebridge.cli.wiring import Assembly
+from scalebridge.fleet.observability.secrets import Secrets
 from tests.support.service import group, simulated
 from tests.support.waiting import eventually
 
@@ -79,6 +83,28 @@ def test_keys_that_need_a_restart_say_so_and_the_rest_applies(serve):
     assert service.client.call("GPULabel").label == "scalebridge/gpu"
     assert service.client.groups()["a"].maxSize == 4
     assert service.metric("scalebridge_config_restart_needed") == 1
+
+
+def test_a_journal_that_is_not_open_yet_takes_the_new_folder(serve, tmp_path):
+    service, needed = serve(simulated(group())), "scalebridge_config_restart_needed"
+    edit(service, state_dir=str(tmp_path / "first"))
+    assert ((tmp_path / "first/journal.db").exists(), service.metric(needed)) == (True, 0)
+    edit(service, state_dir=str(tmp_path / "second"))
+    eventually(lambda: "its open writes stay behind" in service.output())
+    assert ((tmp_path / "second").exists(), service.metric(needed)) == (False, 1)
+
+
+def test_sighup_applies_no_file_that_is_still_being_written(tmp_path):
+    path, whole = tmp_path / "scalebridge.yaml", [simulated(group()), simulated(group("b"))]
+    path.write_text(yaml.safe_dump({"backends": whole}))
+    assembly = Assembly(file := ConfigFile(path, Secrets()), dry_run=True)
+    reloader, applied = Reloader(file, assembly), []
+    assembly.reconfigure = lambda file: applied.append(len(file.backends))
+    reloader.requested = True
+    for backends in (whole[:1], whole, whole, whole):
+        path.write_text(yaml.safe_dump({"backends": backends}))
+        reloader._check(path)
+    assert applied == [2]
 
 
 @pytest.mark.parametrize("deleted", [False, True])

@@ -25,6 +25,10 @@ RESTART_KEYS = (
 )
 
 _CHECK_EVERY = 1.0
+_JOURNAL_STAYS = (
+    "if this changes where the journal is kept, its open writes stay behind: stop scalebridge "
+    "once scalebridge_group_open_writes is 0, and wait a minute before you start it again"
+)
 
 
 class Reloader:
@@ -63,8 +67,7 @@ class Reloader:
         self._stopped.set()
 
     def _check(self, path: Path) -> None:
-        """Reload if asked to, or if the file has changed and then stayed the same."""
-        requested, self.requested = self.requested, False
+        """Reload a file that has stayed the same since the last look, if it is new or asked for."""
         content: bytes | str
         try:
             content = read_file(path)
@@ -72,8 +75,8 @@ class Reloader:
             content = error.message
         # Half a file can be valid, and lack a backend.
         steady, self._last_seen = content == self._last_seen, content
-        if requested or (steady and content != self._tried):
-            self._tried = content
+        if steady and (self.requested or content != self._tried):
+            self._tried, self.requested = content, False
             self._reload(path, content)
 
     def _reload(self, path: Path, content: bytes | str) -> None:
@@ -89,12 +92,15 @@ class Reloader:
             log.error("configuration not reloaded", reason=str(error), exc_info=unexpected)
             return
         self.file = file
-        keys = [k for k in RESTART_KEYS if getattr(file.config, k) != getattr(self._first, k)]
+        in_force = self._first.model_copy(update={"state_dir": self._assembly.state_dir})
+        keys = [k for k in RESTART_KEYS if getattr(file.config, k) != getattr(in_force, k)]
         self._successful.set(1)
         self._restart_needed.set(bool(keys))
         self._reloads.labels("applied").inc()
         if keys:
             log.warning(f"a restart is needed to apply {', '.join(keys)}", keys=keys)
+        if {"kubernetes", "state_dir"} & set(keys):
+            log.warning(_JOURNAL_STAYS)
         log.info("configuration reloaded", path=str(path))
 
     def _run(self) -> None:

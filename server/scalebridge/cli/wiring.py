@@ -33,6 +33,9 @@ class Assembly:
 
     def __init__(self, file: ConfigFile, *, dry_run: bool) -> None:
         self.cluster = cluster = _connect(file)
+        self.state_dir = file.config.state_dir
+        """The setting in force. It can change until the journal is first needed."""
+
         self._clock, self._dry_run = Clock(), dry_run
         self._shared: defaultdict[object, dict[str, Any]] = defaultdict(dict)
         self._started: _Started = {}
@@ -49,7 +52,7 @@ class Assembly:
             cluster=cluster,
             store=None if dry_run else self._store(file),
         )
-        self._open_local_journal(file, self._started, required=file.config.state_dir is not None)
+        self._open_local_journal(file, self._started)
         self.fleet = Fleet(self.runtime)
         self.controller = ClusterController(self.fleet, cluster, self._clock) if cluster else None
         if cluster:
@@ -149,19 +152,19 @@ class Assembly:
             return ConfigMapStore(self.cluster.client)
         return SqliteStore(file.config.state_dir or _default_state_dir(file.path))
 
-    def _open_local_journal(
-        self, file: ConfigFile, started: _Started, *, required: bool = False
-    ) -> None:
+    def _open_local_journal(self, file: ConfigFile, started: _Started) -> None:
         """Only once it is needed, so that a cloud in memory leaves nothing on disk."""
         journal = self.runtime.env.journal
         if journal is None or journal.store.shared or journal.is_open:
             return
         working = (each for _, each in started.values() if not isinstance(each, FailedBackend))
-        if required or not all(backend.in_memory for backend in working):
+        if file.config.state_dir or not all(backend.in_memory for backend in working):
+            journal.store = self._store(file)
             try:
                 journal.open()
             except JournalDown as error:
                 raise file.document.error(("state_dir",), str(error)) from None
+            self.state_dir = file.config.state_dir
 
 
 def _default_state_dir(config_path: Path | None) -> Path:
