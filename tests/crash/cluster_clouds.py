@@ -1,10 +1,12 @@
-"""The clouds that live on the API server: CoreWeave's stand-in, and the simulated one."""
+"""The clouds that live on the API server: CoreWeave, Cluster API, and the simulated one."""
 
 import json
 import re
 import threading
 
 from scalebridge.backend import KubernetesError
+from tests.clusterapi.link import RESIZE, step_of
+from tests.clusterapi.standin import Machines
 from tests.coreweave.cks import POOLS, Pool, install_crd, provider_id
 from tests.crash.api_proxy import ApiProxy
 from tests.crash.clouds import MOST, Cloud
@@ -79,6 +81,56 @@ class CoreWeaveGroup(Group):
 
     def drain(self, machine):
         self.pool.taint(machine.rpartition("/")[2])
+
+
+class ClusterApi(ClusterCloud):
+    """Of a removal's requests, the one that lowers the size counts as the write."""
+
+    name = "clusterapi"
+
+    def backends(self):
+        return [next(iter(self.groups.values())).own.settings]
+
+    def add_group(self, name, size, unfilled=0, most=MOST):
+        own = Machines(self.cluster.api, name=f"capi-{name}", size=size, bounds=(0, most))
+        self.callback(own.delete)
+        if unfilled:
+            own.stock = size
+            own.resize(size + unfilled)
+            own.progress()
+        self.groups[own.path()] = group = ClusterApiGroup(own, size)
+        return group
+
+    def _serve(self, method, path, body, carry_out):
+        if not (group := self.groups.get(path)):
+            return carry_out()
+        if method == "GET":
+            return group.on_read(carry_out)
+        resizes = step_of(method, path, json.loads(body), self.cluster.api) == RESIZE
+        return group.write(carry_out) if resizes else carry_out()
+
+
+class ClusterApiGroup(Group):
+    def __init__(self, own, size):
+        super().__init__(own.id, size)
+        self.own, self._controller = own, threading.Lock()
+
+    def write(self, carry_out):
+        """The controller acts at once."""
+
+        def settled():
+            with self._controller:
+                reply = carry_out()
+                self.own.progress()
+                return reply
+
+        return super().write(settled)
+
+    def machines(self):
+        return set(self.own.instances())
+
+    def size(self):
+        return self.own.replicas()
 
 
 class Simulated(ClusterCloud):

@@ -124,6 +124,9 @@ CASES = {
     if phase.acknowledged or kind != "cancel"
 }
 
+# A cloud without groups is never sent a cancellation.
+SERVER_CASES = {name: case for name, case in CASES.items() if not name.startswith("cancel")}
+
 
 def _ending_in(*endings):
     return {name: case for name, case in CASES.items() if name.endswith(endings)}

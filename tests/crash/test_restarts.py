@@ -7,7 +7,8 @@ import pytest
 from tests.crash import matrix
 from tests.crash.background import ONE_WORKER, marks_for
 from tests.crash.clouds import Aws, Azure, Gce
-from tests.crash.cluster_clouds import CoreWeave, Simulated
+from tests.crash.cluster_clouds import ClusterApi, CoreWeave, Simulated
+from tests.crash.hetzner import Hetzner
 from tests.crash.kapsule import Scaleway
 from tests.crash.launch import terminate
 from tests.crash.restart import run_cases
@@ -19,12 +20,15 @@ pytestmark = ONE_WORKER
 def each_case(kind, cases, **options):
     run = partial(run_cases, kind=kind, cases=cases, **options)
     marks = marks_for(run, cluster=kind.needs_cluster)
+    marks += [pytest.mark.slow] * (kind in (Hetzner, ClusterApi))
     return [pytest.param(name, marks=marks, id=f"{kind.name}-{name}") for name in cases]
 
 
 RUNS = [
     *((kind, matrix.CASES | AFTER_A_KILL[kind.name]) for kind in (Azure, Aws, Gce, Scaleway)),
     (CoreWeave, matrix.CASES),
+    (ClusterApi, matrix.CASES),
+    (Hetzner, matrix.SERVER_CASES),
     *((Simulated, cases) for cases in matrix.SIMULATED_RUNS),
 ]
 
