@@ -28,6 +28,23 @@ class ClusterCloud(Cloud):
         self.config = {"kubernetes": cluster.settings | {"kubeconfig": str(proxy.kubeconfig)}}
 
 
+class ControlledGroup(Group):
+    """Its controller acts at once. Growth that overtook it would keep a removed node."""
+
+    def __init__(self, group_id, size, settle):
+        super().__init__(group_id, size)
+        self._settle, self._controller = settle, threading.Lock()
+
+    def write(self, carry_out):
+        def settled():
+            with self._controller:
+                reply = carry_out()
+                self._settle()
+                return reply
+
+        return super().write(settled)
+
+
 class CoreWeave(ClusterCloud):
     name = "coreweave"
 
@@ -57,21 +74,10 @@ class CoreWeave(ClusterCloud):
         return group.on_read(carry_out) if method == "GET" else group.write(carry_out)
 
 
-class CoreWeaveGroup(Group):
+class CoreWeaveGroup(ControlledGroup):
     def __init__(self, pool, size):
-        super().__init__(pool.name, size)
-        self.pool, self._controller = pool, threading.Lock()
-
-    def write(self, carry_out):
-        """The controller acts at once. Growth that overtook it would keep a removed node."""
-
-        def settled():
-            with self._controller:
-                reply = carry_out()
-                self.pool.settle()
-                return reply
-
-        return super().write(settled)
+        super().__init__(pool.name, size, pool.settle)
+        self.pool = pool
 
     def machines(self):
         return set(map(provider_id, self.pool.names()))
@@ -110,21 +116,10 @@ class ClusterApi(ClusterCloud):
         return group.write(carry_out) if resizes else carry_out()
 
 
-class ClusterApiGroup(Group):
+class ClusterApiGroup(ControlledGroup):
     def __init__(self, own, size):
-        super().__init__(own.id, size)
-        self.own, self._controller = own, threading.Lock()
-
-    def write(self, carry_out):
-        """The controller acts at once."""
-
-        def settled():
-            with self._controller:
-                reply = carry_out()
-                self.own.progress()
-                return reply
-
-        return super().write(settled)
+        super().__init__(own.id, size, own.progress)
+        self.own = own
 
     def machines(self):
         return set(self.own.instances())
