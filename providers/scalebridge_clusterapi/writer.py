@@ -50,12 +50,15 @@ class Writer:
         self._lowering.add(census.name)
         try:
             record, expected = self._next_turn(census, census.record), census.record_text
+            latest = census
             if victims or census.paid:
                 expected = self._take_turn(census, record)
                 self._marks.arrange(census, uids, record.turn)
-                _check_marked(self._reader.read(census.name), count, victims)
+                _check_marked(latest := self._reader.read(census.name), count, victims)
                 record = self._next_turn(census, record, victims)
-            self._write(census, expected, census.replicas - count, record)
+            # A Machine that is made meanwhile has no mark, and only the status tells of it.
+            version = latest.scalable.metadata.resource_version if count > len(victims) else None
+            self._write(census, expected, census.replicas - count, record, version)
         finally:
             self._lowering.discard(census.name)
 
@@ -139,15 +142,21 @@ class Writer:
         return record.text()
 
     def _write(
-        self, census: Census, expected: str | None, replicas: int, record: Record | None
+        self,
+        census: Census,
+        expected: str | None,
+        replicas: int,
+        record: Record | None,
+        version: str | None = None,
     ) -> None:
         """Provided that the spec is as it was read, and the record is `expected`.
 
-        The generation, unlike the resource version, lets status updates pass. To the API server,
-        a test for null means that the field is absent.
+        Status updates pass, unless a resource `version` is given. To the API server, a test for
+        null means that the field is absent.
         """
         metadata = census.scalable.metadata
         tests = {"uid": metadata.uid, "generation": metadata.generation}
+        tests |= {"resourceVersion": version} if version else {}
         patch: list[Json] = [
             *({"op": "test", "path": f"/metadata/{k}", "value": v} for k, v in tests.items()),
             {"op": "test", "path": _RECORD, "value": expected},

@@ -183,14 +183,14 @@ class Machines:
         if len(active) == 1 and active[0]["spec"]["replicas"] != own["spec"]["replicas"]:
             change = {"spec": {"replicas": own["spec"]["replicas"]}}
             sets[sets.index(active[0])] = self.patch(self.path(SET, name_of(active[0])), change)
+        self._count_machines(own)
         for owner in sets or [own]:
             self._sync_machines(owner)
+        self._count_machines(own)
         for each in (*sets, own):
             generation = each["metadata"]["generation"]
             if each.get("status", {}).get("observedGeneration") != generation:
-                status = {"observedGeneration": generation, "replicas": each["spec"]["replicas"]}
-                if self.kind == POOL:
-                    status["replicas"] = len(self.live())
+                status = {"observedGeneration": generation}
                 self._edit(self.path(each["kind"], name_of(each)), {"status": status})
 
     def boot(self, join=True):
@@ -239,6 +239,13 @@ class Machines:
                 self.workload.request("DELETE", f"{NODES}/{name}")
             self.edit_machine(name, metadata={"finalizers": None})
         return names
+
+    def _count_machines(self, own):
+        """A controller reports each change in their number."""
+        count = len(self.live() if self.dialect.openshift or self.kind == POOL else self.all())
+        if own.setdefault("status", {}).get("replicas") != count:
+            own["status"]["replicas"] = count
+            self.edit(status={"replicas": count})
 
     def _sync_machines(self, owner):
         counted = [

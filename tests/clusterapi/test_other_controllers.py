@@ -126,6 +126,19 @@ def test_an_empty_pool_cancels_nothing_while_it_counts_instances_that_it_does_no
     assert machines.replicas() == 3
 
 
+def test_a_cancellation_that_arrives_after_the_controller_has_woken_changes_nothing(
+    start, link, clock
+):
+    machines, backend = start(size=2)
+    grow(backend, machines, 1)
+    backend.list_groups()
+    clock.sleep(15)
+    link.before[RESIZE] = machines.progress
+    with pytest.raises(Conflict):
+        cancel(backend, machines, 1)
+    assert machines.replicas() == len(machines.instances()) == 3
+
+
 def test_a_removal_that_no_controller_takes_up_is_told(start, shape, clock):
     machines, backend = start(*shape, size=2)
     remove(backend, machines, B)
