@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 from pydantic import SecretStr
 
 from scalebridge.backend import (
+    BackendError,
     Context,
     Group,
     Machine,
     NewServer,
     NotFound,
+    OutcomeUnknown,
     Rejected,
     Server,
     ServerBackend,
@@ -103,7 +105,12 @@ class HetznerBackend(ServerBackend[HetznerSettings]):
 
     def delete_server(self, server: Server) -> None:
         self._creations.deleting(server.handle.id)
-        self.api.write("DELETE", f"/servers/{server.handle.id}", Model)
+        try:
+            self.api.write("DELETE", f"/servers/{server.handle.id}", Model)
+        except BackendError as error:
+            if not isinstance(error, NotFound | OutcomeUnknown):
+                self._creations.kept(server.handle.id)
+            raise
 
     def describe_server(self, group: HetznerGroup) -> Machine:
         return self._templates.describe(group, self.user_data_of(group))

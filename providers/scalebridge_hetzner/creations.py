@@ -114,6 +114,11 @@ class Creations:
         with self._lock:
             self.deleted[server_id] = self._clock.now()
 
+    def kept(self, server_id: int) -> None:
+        """Its deletion was refused, so its creation must still be seen through."""
+        with self._lock:
+            self.deleted.pop(server_id, None)
+
     def observe(self, listed: Collection[CloudServer]) -> None:
         now = self._clock.now()
         with self._lock:

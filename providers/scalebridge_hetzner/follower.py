@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 # For each poll, so that a large order neither delays it nor spends its share of requests.
 _SECONDS, _ACTIONS, _SINGLE_READS, _SINGLE_READS_WHILE_BUILDING = 5.0, 100, 10, 2
-_IDS_IN_A_REQUEST = 25
+_IDS_IN_A_REQUEST = _SMALLEST_PAGE = 25
 _BUILDING, _WHILE_BUILDING = ("initializing", "starting"), 15.0
 _FAILED_CREATE = ("create_server", "error", "server")
 
@@ -127,6 +127,8 @@ class Follower:
             actions, more = self._api.page(path, Action, {}, for_write=for_write)
         except UNSUPPORTED:
             actions, more = [], None
+        if more and len(actions) < _SMALLEST_PAGE:
+            raise Unavailable(f"GET {path}: a short page has a next one", code="BadReply")
         if not actions:
             creation.lacks_history()
         elif more or not any(each.command == "create_server" for each in actions):

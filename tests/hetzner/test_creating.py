@@ -3,11 +3,12 @@
 import pytest
 
 from scalebridge.backend import Context, InstanceState, NewServer, OutOfCapacity, SettingsError
+from scalebridge.fleet.model.refusal import Refusal
 from tests.hetzner import resources
 from tests.hetzner.cloud import CREATE, DELETE, GROUP, NOT_FOUND, THROTTLED, ApiError, Doom
 from tests.hetzner.steps import ATTACH, IN_SUBNET, POWER_ON, buy, run, states
 from tests.hetzner.wire import group
-from tests.support.fleet import fake_node_ref
+from tests.support.fleet import fake_node_ref, node_ref
 
 
 def clear_failures(fleet):
@@ -178,6 +179,19 @@ def test_a_server_is_attached_to_its_subnet_before_it_starts(fleet, cloud):
         ATTACH,
         POWER_ON,
     ]
+
+
+@pytest.mark.parametrize("code", ["forbidden", "resource_limit_exceeded"])
+def test_a_server_whose_deletion_is_refused_is_still_started(fleet, cloud, code):
+    buy(running := fleet(IN_SUBNET))
+    running.poll()
+    cloud.script[DELETE].append(ApiError(403, code))
+    reply = running.remove("a", [node_ref(*cloud.live("a"))], "test")
+    running.run(1)
+    with pytest.raises(Refusal, match="refused"):
+        reply.wait(0)
+    run(running, cloud, 30)
+    assert states(running) == ["running"]
 
 
 @pytest.mark.parametrize("steps", [0, 1, 2])

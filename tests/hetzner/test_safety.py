@@ -12,7 +12,7 @@ from tests.hetzner.world import DOOMS, REFUSALS, HetznerWorld
 from tests.support import defects
 from tests.support.network import NoReply
 from tests.support.safety import MAX, MIN, START, World, check_safety
-from tests.support.schedule_runs import check_caught, check_schedules
+from tests.support.schedule_runs import check_caught, check_schedules, play
 
 ERRORS = {**REFUSALS, "throttled": THROTTLED, "server error": ApiError(503, "unavailable")}
 
@@ -92,6 +92,11 @@ def test_no_machine_is_lost_and_nothing_is_bought_twice():
 
 def test_fault_schedules():
     check_schedules(HetznerWorld, 6)
+
+
+@pytest.mark.parametrize("seed", [pytest.param(700910, id="a history that claims a next page")])
+def test_a_rare_schedule_holds(seed):
+    assert not play(HetznerWorld, seed).world.leftovers()
 
 
 def another_server_is_deleted(monkeypatch):
