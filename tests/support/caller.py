@@ -112,7 +112,7 @@ class Caller:
         group.ledger.admitted(call)
         deadline = self.run.clock.monotonic() + PATIENCE
         self.waiting.append(each := Waiting(self.run.leader, group.ledger, call, reply, deadline))
-        what = f"+{len(call.units)} -{len(call.cancels)} {[k[-8:] for k in call.machines.values()]}"
+        what = f"+{len(call.units)} -{len(call.cancels)} {sorted(call.machines.values())}"
         self.run.note(f"  {each.replica} admits in {group.id}: {what}")
         if not patient:
             self._hear(each)

@@ -8,7 +8,7 @@ from scalebridge.fleet.journal.store import JournalDown
 from scalebridge.fleet.model.placeholders import group_of_placeholder
 from scalebridge.fleet.model.writes import Growth, Phase, Removal
 from scalebridge.fleet.readiness import START_PATIENCE
-from tests.support.fleet import SteppedFleet, node_ref
+from tests.support.fleet import SteppedFleet, fake_node_ref, node_ref
 from tests.support.lifetime import EPOCHS, Lifetime
 
 _ON_ITS_WAY = (Phase.RECORDING, Phase.SENT)
@@ -148,10 +148,10 @@ class Replica(Lifetime):
                 attempt.units = _units(state, *_ON_ITS_WAY)
                 removals = [w for w in state.writes.values() if isinstance(w, Removal)]
                 uids = {
-                    each.uid
+                    each.uid or key
                     for w in removals
                     if w.phase in _ON_ITS_WAY
-                    for each in w.machines.values()
+                    for key, each in w.machines.items()
                 }
                 attempt.group.ledger.sending(self, attempt, uids)
 
@@ -174,7 +174,9 @@ class Replica(Lifetime):
             assert len(counted) == fleet.target(group_id), "the list differs from the target"
             assert len({entry.id for entry in entries}) == len(entries), "an id is listed twice"
             for entry in entries[:1]:
-                assert fleet.group_for_node(node_ref(entry.id)).id == group_id
+                # A Node for a failed creation that is being removed would rightly save it.
+                ref = fake_node_ref if entry.state is InstanceState.DELETING else node_ref
+                assert fleet.group_for_node(ref(entry.id)).id == group_id
             for entry in entries[-1:]:
                 assert group_of_placeholder(entry.id) in (None, group_id)
         assert self.run.tally["requests"] == requests, "a read went to the cloud"
