@@ -35,3 +35,16 @@ class MemoryStore:
         if fault is LOST_REPLY:
             raise JournalDown("no reply came")
         return self.stored.revision
+
+
+class RememberingStore(MemoryStore):
+    def __init__(self, shared=False):
+        super().__init__(shared)
+        self.texts = []
+        """All that it has ever held."""
+
+    def save(self, text, revision):
+        try:
+            return super().save(text, revision)
+        finally:
+            self.texts += [text] * bool(self.stored and self.stored.text is text)

@@ -95,6 +95,7 @@ class Ledger:
     def sending(self, replica, attempt, machines):
         units = attempt.units
         unseen = min(self.group.size() - attempt.request.target, self.by_others(-math.inf, 1))
+        attempt.sent_before = {unit: self.sent[unit] for unit in units & self.sent.keys()}
         self.sent |= dict.fromkeys(units, (max(unseen, 0), len(self.changes), self.unowed))
         # Its caller could not be told whether the store has it.
         for call in list(self.refused_but_recorded):
@@ -104,6 +105,10 @@ class Ledger:
                 # Its own process may yet take the order back, as it told its caller.
                 self.calls.append(replace(call, cancels=call.units))
                 self.refused -= call.units
+
+    def never_recorded(self, attempt):
+        """It was only planned, so its units' latest request is still the one before."""
+        self.sent |= attempt.sent_before
 
     def resized(self, attempt, change, **allowances):
         """The cloud took a size of ours. Each unit may raise it once, or lower it once."""

@@ -26,6 +26,9 @@ class Attempt:
     units: frozenset = frozenset()
     """The units of growth that it sends."""
 
+    sent_before: dict = field(default_factory=dict)
+    """What the ledger had of those units."""
+
     basis: object = None
     """The world's record of what the cloud last showed it."""
 
@@ -121,6 +124,8 @@ class Replica(Lifetime):
                 with run.doing(self, backend.backend, attempt):
                     runtime.sender.attempt(group, backend)
                 del runtime.sender.attempts[group, backend]
+                if attempt.request and not any(attempt.request.id in t for t in run.store.texts):
+                    truth.ledger.never_recorded(attempt)
                 sure = not any(guard.quiet for guard in group.state.guards)
                 if self.alive and sure and not group.unrecorded:
                     truth.ledger.answered(attempt)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from scalebridge.fleet.model.placeholders import group_of_placeholder
 from tests.support.caller import Caller
-from tests.support.journal import LOST_REPLY, LOST_REQUEST, MemoryStore
+from tests.support.journal import LOST_REPLY, LOST_REQUEST, RememberingStore
 from tests.support.network import KILLS, MODES, Fault, Network
 from tests.support.replica import Attempt, Replica
 from tests.support.safety import MAX, START
@@ -61,7 +61,7 @@ class Schedule:
         self.bustle = rng.choice([0, 0.05, 0.15])
         self.fragility = rng.choice([0, 0, 0.3])
         count = rng.choice([1, 2])
-        self.store = MemoryStore(shared=count > 1 or rng.random() < 0.3)
+        self.store = RememberingStore(shared=count > 1 or rng.random() < 0.3)
         self.network, self.caller = Network(self), Caller(self)
         sizes = dict.fromkeys("abc"[: rng.choice([1, 2, 2, 3])], (START, MAX))
         self.world = world_class(self, {"a": (CROWD + 5, CROWD + 10)} if self.crowded else sizes)
