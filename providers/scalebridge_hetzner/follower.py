@@ -121,14 +121,17 @@ class Follower:
             if cause := causes.get(each.server.id):
                 self._take(each, [cause])
 
-    def _read_history(self, creation: Creation, *, for_write: bool = False) -> None:
+    def _read_history(self, creation: Creation, *, for_write: bool = False) -> bool:
+        """Returns whether it could be read. One that is garbled must not hold up the others."""
         path = f"/servers/{creation.server.id}/actions"
         try:
             actions, more = self._api.page(path, Action, {}, for_write=for_write)
         except UNSUPPORTED:
             actions, more = [], None
         if more and len(actions) < _SMALLEST_PAGE:
-            raise Unavailable(f"GET {path}: a short page has a next one", code="BadReply")
+            self._context.log.warning("GET %s: a short page has a next one", path)
+            creation.asked_at = self._clock.now()
+            return False
         if not actions:
             creation.lacks_history()
         elif more or not any(each.command == "create_server" for each in actions):
@@ -136,6 +139,7 @@ class Follower:
         self._take(creation, sorted(actions, key=attrgetter("id")))
         if creation.has_run:
             creation.failure = None
+        return True
 
     def _take(self, creation: Creation, actions: Sequence[Action]) -> None:
         creation.asked_at = now = self._clock.now()
@@ -156,11 +160,11 @@ class Follower:
             return
         self._quota.admit_write()
         attached = creation.attached or any(n.network == subnet.network for n in server.private_net)
-        if attached:
-            # Another process may have started it, and someone may have stopped it since.
-            self._read_history(creation, for_write=True)
-            if not creation.awaits_step():
-                return
+        # Another process may have started it, and someone may have stopped it since.
+        if attached and not (
+            self._read_history(creation, for_write=True) and creation.awaits_step()
+        ):
+            return
         command, body = ("poweron", None) if attached else ("attach_to_network", subnet._asdict())
         try:
             reply = self._api.write(

@@ -4,6 +4,7 @@ import pytest
 
 from scalebridge.backend import Context, InstanceState, NewServer, OutOfCapacity, SettingsError
 from scalebridge.fleet.model.refusal import Refusal
+from scalebridge_hetzner.api import Api
 from tests.hetzner import resources
 from tests.hetzner.cloud import CREATE, DELETE, GROUP, NOT_FOUND, THROTTLED, ApiError, Doom
 from tests.hetzner.steps import ATTACH, IN_SUBNET, POWER_ON, buy, run, states
@@ -192,6 +193,19 @@ def test_a_server_whose_deletion_is_refused_is_still_started(fleet, cloud, code)
         reply.wait(0)
     run(running, cloud, 30)
     assert states(running) == ["running"]
+
+
+def test_a_garbled_history_holds_up_only_its_own_server(fleet, cloud, monkeypatch):
+    buy(running := fleet(IN_SUBNET), 3)
+    page, first = Api.page, f"/servers/{min(cloud.servers)}/actions"
+
+    def garbled(api, path, *others, **keywords):
+        items, more = page(api, path, *others, **keywords)
+        return items, 2 if path == first else more
+
+    monkeypatch.setattr(Api, "page", garbled)
+    run(running, cloud, 60)
+    assert sorted(states(running)) == ["creating", "running", "running"]
 
 
 @pytest.mark.parametrize("steps", [0, 1, 2])
