@@ -134,8 +134,9 @@ class ClusterApiBackend(Backend[ClusterApiSettings]):
         if census.halt:
             min_size = max_size = target
         elif census.is_rolling_out or self._ignores_marks(census):
-            # Or the autoscaler would drain one node after another, only to be refused.
-            min_size = max(min_size, min(target, max_size))
+            # Or the autoscaler would drain one node after another, only to be refused. Not
+            # the target: to reach that minimum, it would order each failed unit again.
+            min_size = max(min_size, min(live, max_size))
         self._warn_of_hazards(census)
         return Group(
             name=name,
