@@ -8,6 +8,7 @@ from scalebridge.backend import Conflict, Rejected
 from tests.clusterapi.crds import V1BETA2
 from tests.clusterapi.link import RESIZE, cancel, grow, remove
 from tests.clusterapi.standin import POOL, SET, provider_id
+from tests.support.fleet import SteppedFleet, fake_node_ref
 
 A, B = "a-0001", "a-0002"
 
@@ -159,3 +160,22 @@ def test_a_machine_that_is_given_back_stays_marked_while_its_set_is_too_small(st
         backend.list_groups()
     assert (link.steps[-1], machines.replicas()) == (RESIZE, 2)
     assert list(machines.annotations()) == [B]
+
+
+@pytest.mark.parametrize("rolling", [False, True], ids=["a pool that only grows", "a rollout"])
+def test_one_pod_buys_one_machine_though_its_failed_order_cannot_be_cancelled(make, link, rolling):
+    machines = make(V1BETA2, None if rolling else POOL, size=2, bounds=(0, 20))
+    machines.stock, group = 2, machines.id
+    if rolling:
+        machines.roll_out(0)
+    fleet = SteppedFleet(link.backend(pools_honoring_marks=[]))
+    for _ in range(4):
+        # The autoscaler would order up to a higher minimum, with no pod pending.
+        assert (fleet.target(group), fleet.bounds(fleet.group(group))[0]) == (2, 2)
+        fleet.order(1, group)
+        for _ in range(30):  # its back-off
+            fleet.run(10, step=10)
+            machines.progress()
+            if failed := [fake_node_ref(e.id) for e in fleet.instances(group) if e.failure]:
+                fleet.remove(group, failed, "test").wait(0)
+        assert machines.replicas() == 3

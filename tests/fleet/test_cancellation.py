@@ -2,7 +2,7 @@ import pytest
 
 from scalebridge.backend import Conflict, Failure, Rejected, Unavailable
 from tests.support.cloud import LOST_REPLY
-from tests.support.fleet import fake_node_ref, refusal
+from tests.support.fleet import SteppedFleet, fake_node_ref, refusal
 
 
 @pytest.fixture(autouse=True)
@@ -97,9 +97,49 @@ def test_one_that_the_cloud_refuses_ends_and_delays_nothing(cloud, fleet):
     fleet.run(30)
     assert (len(cloud.writes), fleet.target()) == (1, 3)
     assert fleet.managed("a").is_done_sending()
-    fleet.order(1)
+    fleet.order(3)
     fleet.run(2)
-    assert cloud.writes[1:] == [("size", 6), ("size", 4)]
+    assert (cloud.writes[1:], fleet.target()) == ([("size", 6)], 6)
+
+
+def never_cancel(fleet, error):
+    def cancel(*arguments):
+        raise error
+
+    fleet.managed("a").backend.backend.cancel = cancel
+
+
+@pytest.mark.parametrize("error", [Rejected("only grows"), Conflict("busy"), Unavailable("500")])
+@pytest.mark.parametrize("delta", [1, 2, 3])
+@pytest.mark.parametrize("pause", [0, 20, 895])
+def test_an_order_takes_over_what_cannot_be_cancelled(cloud, fleet, error, delta, pause):
+    """`pause` puts the order before the first refusal, after it, and just before the expiry."""
+    never_cancel(fleet, error)
+    fleet.cancel("a", -2).wait(0)
+    for _ in range(pause // 5):
+        fleet.run(5, step=5)
+        if fleet.placeholders():
+            fleet.cancel("a", -2).wait(0)
+    fleet.order(delta)
+    ordered = set(fleet.placeholders())
+    fleet.run(90)
+    assert cloud.writes == [("size", 6)] * (delta == 3)
+    assert (fleet.group("a").committed, fleet.failures()) == (max(5, 3 + delta), [])
+    assert len(ordered.intersection(fleet.placeholders())) == delta
+
+
+def test_a_caller_that_waits_hears_ok_at_once_and_a_restart_keeps_its_order(cloud, fleet):
+    never_cancel(fleet, Rejected("only grows"))
+    for _ in range(2):
+        fleet.cancel("a", -2).wait(0)
+        fleet.run(1)
+    reply = fleet.grow("a", 2, "test")
+    fleet.write()
+    assert reply._reply.done()
+    fleet.run(2)
+    restarted = SteppedFleet(cloud.backend(), store=fleet.store)
+    restarted.run(120)
+    assert (cloud.writes, restarted.target()) == ([], 5)
 
 
 def test_one_that_the_cloud_keeps_putting_off_ends_too(cloud, fleet):
@@ -110,10 +150,7 @@ def test_one_that_the_cloud_keeps_putting_off_ends_too(cloud, fleet):
 
 
 def test_one_that_the_cloud_keeps_putting_off_is_logged(cloud, fleet, capsys):
-    def busy(*arguments):
-        raise Conflict("a machine is starting")
-
-    fleet.managed("a").backend.backend.cancel = busy
+    never_cancel(fleet, Conflict("a machine is starting"))
     fleet.cancel("a", -2)
     fleet.run(45)
     assert "put off" not in capsys.readouterr().out

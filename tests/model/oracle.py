@@ -87,6 +87,8 @@ class Oracle:
                 if call := self.calls.get(effect.call_id):
                     assert not call.answer, "a call was answered twice"
                     call.answer = "refused" if effect.refusal else "ok"
+                    write = replica.states[group].writes.get(effect.call_id)
+                    assert effect.refusal or not write or write.acknowledged, "an OK was not noted"
                     if effect.refusal and call.recorded_unheard:
                         books.may_withdraw += len(call.units)
                     if effect.refusal and call.buyers:
@@ -114,11 +116,20 @@ class Oracle:
             books.rises_known[unit] = min(rises_known, books.rises_known.get(unit, rises_known))
 
     def bought(self, group, attempt, amount, size):
-        books, limit = self.books[group], attempt.limit
-        assert size <= limit, f"bought up to {size}, past the maximum of {limit}"
+        assert size <= attempt.limit, f"bought up to {size}, past the maximum of {attempt.limit}"
+        self._sold(group, attempt.units, amount, attempt.process)
+
+    def reinstated(self, group, units, process):
+        """It counts as a cancellation and a sale, so neither may reach the cloud as well."""
+        self._counts["reinstated"] += 1
+        self.withdrew(group, len(units))
+        self._sold(group, units, len(units), process)
+
+    def _sold(self, group, asked, amount, process):
+        books = self.books[group]
         readings, repeats = [], []
         for sold in books.readings:
-            for units in combinations(attempt.units, amount):
+            for units in combinations(asked, amount):
                 again = [sold[unit] for unit in units if unit in sold]
                 if books.evictions - max(again, default=0) >= len(again):
                     readings.append(sold | dict.fromkeys(units, books.evictions))
@@ -126,8 +137,8 @@ class Oracle:
         assert readings, "bought twice"
         books.readings = readings
         self._counts["order undone unseen"] += all(repeats)
-        for unit in attempt.units:
-            (call := books.ordered[unit]).buyers.add(attempt.process)
+        for unit in asked:
+            (call := books.ordered[unit]).buyers.add(process)
             if call.answer == "refused":
                 self._bought_for_a_refused_call(call)
 

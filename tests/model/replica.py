@@ -5,6 +5,7 @@ import json
 from scalebridge.fleet.journal import codec
 from scalebridge.fleet.model import events, recording
 from scalebridge.fleet.model import step as model
+from scalebridge.fleet.model.effects import Reinstated
 from scalebridge.fleet.model.instant import Instant
 
 
@@ -36,6 +37,7 @@ class Replica:
         self.called = False
         self.states, self.attempts = {}, {}
         self._versions, self._uncertain = {}, {}
+        self._reinstated = {group: [] for group in run.clouds}  # until the journal has that
         for group, cloud in run.clouds.items():
             self._versions[group] = versions = run.store.versions(group)
             restored = versions and events.Superseded(run.store.load(group), self.now())
@@ -54,7 +56,12 @@ class Replica:
         if self.run.trace is not None:
             self.run.note(f"{self.name} {group} {event}")
         self.states[group], effects = model.step(self.states[group], event, self.now())
+        if type(event) is events.Superseded:
+            self._reinstated[group].clear()
         if effects:
+            for each in effects:
+                if type(each) is Reinstated:
+                    self._reinstated[group] += [unit.key for unit in each.placeholders]
             self.run.oracle.hear(self, group, effects)
 
     def may_act(self, group):
@@ -84,6 +91,9 @@ class Replica:
         self._updates += 1
         if fault in (None, "lost reply"):
             run.store.save(group, self.name, self._updates, snapshot.record)
+            if units := self._reinstated[group]:
+                run.oracle.reinstated(group, units, self.name)
+                units.clear()
         if fault is None:
             self._versions[group] = run.store.versions(group)
             self.apply(group, events.Recorded(snapshot))

@@ -264,6 +264,7 @@ class Schedule:
         attempt.limit = state.bounds[1]
         for write in state.writes.values():
             if isinstance(write, Growth) and write.phase is Phase.RECORDING:
+                assert not state.cancelled, "an order goes on top of cancelled capacity"
                 attempt.units = tuple([each.key for each in write.placeholders])
                 self.oracle.sending(group, attempt, self.clouds[group].rises[state.read.handle])
         return True

@@ -135,6 +135,14 @@ def a_part_taken_for_more(patch):
     patch.setattr(model, "answer", answer)
 
 
+def nothing_is_reinstated(patch):
+    patch.setattr(plan, "_reinstate", lambda t, write, cancellation: write)
+
+
+def reinstated_before_it_is_recorded(patch):
+    patch.setattr(plan, "_after_cancellation", plan._reinstate)
+
+
 def a_refused_write_stays(patch):
     patch.setattr(Transition, "refuse", lambda t, write, refusal: t.reply(write.id, refusal))
     for module in (model, plan):
@@ -157,6 +165,8 @@ def a_refused_write_stays(patch):
         (no_wait_for_a_late_request, "overwrote the size"),
         (a_part_taken_for_nothing, "bought twice"),
         (a_part_taken_for_more, "an acknowledged order was lost"),
+        (nothing_is_reinstated, "on top of cancelled capacity"),
+        (reinstated_before_it_is_recorded, "an acknowledged order was lost"),
         (a_refused_write_stays, "bought for a call that was refused"),
     ],
     ids=lambda each: getattr(each, "__name__", each),

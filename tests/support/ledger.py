@@ -131,14 +131,25 @@ class Ledger:
         elif change < 0 and request.operation == "cancel":
             # What it overwrote of a rise by others is not ours to count.
             overwritten = min(self.by_others(attempt.began, 1), max(-change - request.amount, 0))
-            self.withdrawn += -change - overwritten
-            excess = self.withdrawn - sum(len(call.cancels) for call in self.calls)
-            earlier = [each.began for each in self.unanswered_cancellations]
-            raised = self.by_others(min(earlier), 1) if earlier else 0
-            left = self.run.excuse(excess, {RAISED_AGAIN: raised})
-            assert not left, "more was withdrawn than was cancelled"
-            self.withdrawn -= max(excess, 0)
+            self._withdrew(-change - overwritten)
             self.unanswered_cancellations.append(attempt)
+
+    def reinstated(self, units):
+        """It counts as a cancellation and a rise, so neither may reach the cloud as well."""
+        assert not units & self.refused, "a refused call has bought"
+        self.run.tally["reinstated orders"] += 1
+        self._withdrew(len(units))
+        self.reached |= units
+        self.landed |= dict.fromkeys(units, self.run.clock.monotonic())
+
+    def _withdrew(self, count):
+        self.withdrawn += count
+        excess = self.withdrawn - sum(len(call.cancels) for call in self.calls)
+        earlier = [each.began for each in self.unanswered_cancellations]
+        raised = self.by_others(min(earlier), 1) if earlier else 0
+        left = self.run.excuse(excess, {RAISED_AGAIN: raised})
+        assert not left, "more was withdrawn than was cancelled"
+        self.withdrawn -= max(excess, 0)
 
     def answered(self, attempt):
         """Its process has heard that the cloud took it, and the journal has that."""

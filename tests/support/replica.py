@@ -1,9 +1,12 @@
 """One process of the service in a fault schedule."""
 
+import json
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from scalebridge.backend import Context, InstanceState
+from scalebridge.fleet.journal import codec
 from scalebridge.fleet.journal.store import JournalDown
 from scalebridge.fleet.model.placeholders import group_of_placeholder
 from scalebridge.fleet.model.writes import Growth, Phase, Removal
@@ -51,6 +54,7 @@ class Replica(Lifetime):
         self.backend = run.world.backend(Context(clock=self.clock))
         self.polling, self.served = set(), set()
         self.renamed_at = math.inf
+        self.reinstated = defaultdict(set)
 
     def __str__(self):
         return self.name
@@ -83,13 +87,18 @@ class Replica(Lifetime):
 
     def save(self, store, text, revision):
         self.note_request()
-        if self.run.strikes():
-            if self.run.coin():
-                store.save(text, revision)
-            self.kill()
-            return None
-        self.run.tally["store faults met"] += bool(store.down or store.script)
-        return store.save(text, revision)
+        before = store.stored
+        try:
+            if self.run.strikes():
+                if self.run.coin():
+                    store.save(text, revision)
+                self.kill()
+                return None
+            self.run.tally["store faults met"] += bool(store.down or store.script)
+            return store.save(text, revision)
+        finally:
+            if store.stored is not before:
+                self._enter_reinstated(before, store.stored)
 
     # What its threads do
 
@@ -150,7 +159,7 @@ class Replica(Lifetime):
             taken = [frame.attempt.request for frame in self.run.frames if frame.attempt]
             if state.send and state.send.own and state.send.request not in taken:
                 attempt.request = state.send.request
-                attempt.units = _units(state, *_ON_ITS_WAY)
+                attempt.units = _units(state.writes.values(), *_ON_ITS_WAY)
                 removals = [w for w in state.writes.values() if isinstance(w, Removal)]
                 uids = {
                     each.uid or key
@@ -160,9 +169,16 @@ class Replica(Lifetime):
                 }
                 attempt.group.ledger.sending(self, attempt, uids)
 
+    def _enter_reinstated(self, before, after):
+        """Only what the journal takes counts: another replica's record undoes the rest."""
+        while self.reinstated:
+            group_id, units = self.reinstated.popitem()
+            if units := units & _stored_units(before, group_id) - _stored_units(after, group_id):
+                self.run.world.groups[group_id].ledger.reinstated(units)
+
     def open_units(self, group_id):
         group = self.fleet.registry.owned.get(group_id) if self.up else None
-        return _units(group.state, *Phase) if group else frozenset()
+        return _units(group.state.writes.values(), *Phase) if group else frozenset()
 
     def reads_are_answered(self):
         """From its first answer on, also through a reload, and with no request to the cloud."""
@@ -192,6 +208,11 @@ class Replica(Lifetime):
         return overdue and bool(self.fleet.runtime.waiting_for())
 
 
-def _units(state, *phases):
-    growths = [w for w in state.writes.values() if isinstance(w, Growth) and w.phase in phases]
+def _stored_units(stored, group_id):
+    entry = json.loads(stored.text)["groups"].get(group_id)
+    return _units(codec.decode_entry(entry).record.writes if entry else (), *Phase)
+
+
+def _units(writes, *phases):
+    growths = [w for w in writes if isinstance(w, Growth) and w.phase in phases]
     return frozenset(each.key for write in growths for each in write.placeholders)

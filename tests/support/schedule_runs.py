@@ -60,7 +60,10 @@ def _on_one_thread(listener):
 
 def play(world_class, seed):
     """Run one schedule, and return it."""
-    with _on_one_thread(lambda entry: run.logged(entry)):
+    with (
+        _on_one_thread(lambda entry: run.logged(entry)),
+        patch("scalebridge.fleet.engine.group.report", lambda *all: run.reported(*all)),
+    ):
         run = Schedule(world_class, seed)
         try:
             run.play()

@@ -12,6 +12,8 @@ from collections import Counter
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from scalebridge.fleet.engine.reporting import report
+from scalebridge.fleet.model.effects import Reinstated
 from scalebridge.fleet.model.placeholders import group_of_placeholder
 from tests.support.caller import Caller
 from tests.support.journal import LOST_REPLY, LOST_REQUEST, RememberingStore
@@ -160,6 +162,12 @@ class Schedule:
             self.world.groups[entry["group"]].ledger.removal_failed(entry.get("machines", ()))
         elif entry["event"].startswith("backend raised an unexpected error"):
             self.note(f"  {entry['exc_info']!r}")
+
+    def reported(self, group_id, effect, *others):
+        """In place of the engine's `report`, as the log does not name an order's units."""
+        if isinstance(effect, Reinstated):
+            self.frame.replica.reinstated[group_id] |= {each.key for each in effect.placeholders}
+        report(group_id, effect, *others)
 
     def is_settled(self, group):
         for replica in self.replicas:

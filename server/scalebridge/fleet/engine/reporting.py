@@ -25,6 +25,9 @@ def report(
             metrics.removals_abandoned.labels(group_id).inc(machines_kept)
             if write.acknowledged or write.id not in waiting:
                 log.error(f"{_kind(write)} failed", reason=reason, **_about(group_id, write))
+        case effects.Reinstated(placeholders):
+            message = "an order took over capacity that could not be cancelled"
+            log.info(message, group=group_id, count=len(placeholders))
         case effects.OutcomeLost(reason):
             log.warning("outcome unknown, reading again", group=group_id, reason=reason)
         case effects.MachineSpared(key, why):

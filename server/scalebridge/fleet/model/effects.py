@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from scalebridge.backend import Failure
+from scalebridge.fleet.model.placeholders import Placeholders
 from scalebridge.fleet.model.refusal import Refusal
 from scalebridge.fleet.model.writes import Write
 
@@ -28,6 +29,12 @@ class WriteFailed(NamedTuple):
     """Of those whose removal had been acknowledged."""
 
 
+class Reinstated(NamedTuple):
+    """These units of an order need no request, as cancelled ones were still at the cloud."""
+
+    placeholders: Placeholders
+
+
 class OutcomeLost(NamedTuple):
     reason: str
 
@@ -45,4 +52,6 @@ class PollSoon(NamedTuple):
     """The cloud has changed."""
 
 
-Effect = Reply | WriteAccepted | WriteFailed | OutcomeLost | MachineSpared | Warn | PollSoon
+Effect = (
+    Reply | WriteAccepted | WriteFailed | Reinstated | OutcomeLost | MachineSpared | Warn | PollSoon
+)

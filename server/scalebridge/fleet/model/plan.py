@@ -11,6 +11,7 @@ from scalebridge.backend import (
     Unavailable,
 )
 from scalebridge.fleet.model.admit import check_maximum, check_minimum
+from scalebridge.fleet.model.effects import Reinstated
 from scalebridge.fleet.model.events import ReadForWrite
 from scalebridge.fleet.model.lag import Operation, Request, digest, failure_digest, live_digests
 from scalebridge.fleet.model.named_orders import batch_of
@@ -85,24 +86,52 @@ def plan(t: Transition, event: ReadForWrite) -> None:
 def _plan_growth(t: Transition, write: Growth, due: list[Growth], new_id: str) -> None:
     state, group = t.state, t.state.read
     write = _merged(t, write, due)
-    count = len(write.placeholders)
+    size = group.target - state.cancelled - len(state.being_removed())
     try:
-        check_maximum(state, group.target - state.cancelled - len(state.being_removed()), count)
+        check_maximum(state, size, len(write.placeholders))
     except Refusal as refusal:
         t.fail(write, refusal)
         return
-    cancelling = state.cancelled and t.now.steady >= state.cancelling_refused_until
+    if cancellation := state.cancellation:
+        if not (rest := _after_cancellation(t, write, cancellation)):
+            return
+        write = rest
+    count = len(write.placeholders)
     if group.target + count > state.bounds[1]:
         retry_later(t, write, Conflict("earlier removals have not made room yet"))
-    elif cancelling and t.now.wall < write.expires_at - GROWTH_LIFE / 2:
-        # A size that still holds cancelled capacity would order that anew.
-        retry_later(t, write, Conflict("earlier orders have not been cancelled yet"))
     else:
         t.update(write, Phase.RECORDING)
         earlier = write.unanswered
         repeated_id = earlier.id if earlier and earlier.amount == count else None
         amount = min(count, state.rules.batch_size or count)
         _start(t, new_id, "grow", amount, live_digests(group), repeated_id)
+
+
+def _after_cancellation(t: Transition, write: Growth, cancellation: Cancellation) -> Growth | None:
+    """Returns what can be sent now. On top of cancelled capacity, an order would buy twice."""
+    refused = t.now.steady < t.state.cancelling_refused_until
+    if refused or t.now.wall >= write.expires_at - GROWTH_LIFE / 2:
+        if write.id not in t.state.callers:
+            return _reinstate(t, write, cancellation)
+        t.promise(write.id)  # first, so that the journal holds the order until it holds the rest
+    retry_later(t, t.state.writes[write.id], Conflict("earlier orders have not been cancelled yet"))
+    return None
+
+
+def _reinstate(t: Transition, write: Growth, cancellation: Cancellation) -> Growth | None:
+    """Fill an order from the cancelled capacity that the cloud still has. Returns its rest."""
+    covered = write.placeholders[: cancellation.amount]
+    t.effects.append(Reinstated(covered))
+    if amount := cancellation.amount - len(covered):
+        t.update(cancellation, amount=amount)
+    else:
+        t.drop(cancellation)
+    if not (rest := write.placeholders[len(covered) :]):
+        t.accept(write)
+        return None
+    t.state.unfilled += covered
+    taken = (write.taken + covered)[-MOST_UNFILLED:]
+    return t.update(write, placeholders=rest, taken=taken, begun=True)
 
 
 def _merged(t: Transition, first: Growth, due: list[Growth]) -> Growth:

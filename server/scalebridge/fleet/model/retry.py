@@ -65,8 +65,16 @@ def retry_later(t: Transition, write: Write, error: BackendError, *, read: bool 
     elif isinstance(error, Unavailable):
         if caller_waits and write.delays >= _TRIES_WHILE_CALLER_WAITS:
             t.fail(write, error)
+    elif _is_kept_for_an_order(t, write):
+        t.pause_cancelling()
     elif caller_waits or not isinstance(write, Removal):
         t.fail(write, error)
+
+
+def _is_kept_for_an_order(t: Transition, write: Write) -> bool:
+    """A waiting order takes a cancellation's capacity over, or else would be added to it."""
+    queued = t.in_phase(Phase.QUEUED) if isinstance(write, Cancellation) else ()
+    return any(isinstance(each, Growth) for each in queued)
 
 
 def removal_failed(t: Transition, write: Removal, error: BackendError) -> None:
@@ -89,7 +97,7 @@ def expire(t: Transition) -> None:
     """Give up the queued writes that can no longer be sent in time, or that nobody awaits."""
     state, now = t.state, t.now
     for write in t.in_phase(Phase.QUEUED):
-        if write.id not in state.writes:
+        if write.id not in state.writes or _is_kept_for_an_order(t, write):
             continue
         expires_at = extended(write, now.steady - state.send.since if state.send else 0)
         if not (write.acknowledged or write.id in state.callers):

@@ -101,11 +101,14 @@ class Transition:
         self.cancel_named_with(write)
         if isinstance(write, Cancellation):
             state.unfilled += with_failure(self.new_placeholders(write.amount), state.read.failure)
-            state.cancelling_refused_until = self.now.steady + _AFTER_REFUSED_CANCELLATION
+            self.pause_cancelling()
         kept = state.machines.live(write.machines) if isinstance(write, Removal) else {}
         self.effects.append(
             WriteFailed(write, str(refusal), failure, len(kept) * write.acknowledged)
         )
+
+    def pause_cancelling(self) -> None:
+        self.state.cancelling_refused_until = self.now.steady + _AFTER_REFUSED_CANCELLATION
 
     # Callers
 
