@@ -43,9 +43,9 @@ class Api:
                 content_type=f"application/{form}-patch+json",
             )
 
-    def delete(self, path: str, uid: str) -> None:
+    def delete(self, path: str, preconditions: Json) -> None:
         with self._call(write=True) as client:
-            client.request("DELETE", path, body={"preconditions": {"uid": uid}})
+            client.request("DELETE", path, body={"preconditions": preconditions})
 
     @contextmanager
     def _call(self, *, write: bool) -> Iterator[Kubernetes]:

@@ -95,8 +95,11 @@ class Writer:
         if census.is_observed and census.unmade >= len(census.paid):
             for each in census.paid.values():
                 path = census.flavour.path(MACHINE, each.metadata.namespace, each.name)
-                with suppress(NotFound):
-                    self._api.delete(path, each.uid)
+                preconditions = {"uid": each.uid}
+                if not each.is_filled:  # if it has started since the read, it must stay
+                    preconditions["resourceVersion"] = each.metadata.resource_version
+                with suppress(Conflict, NotFound):
+                    self._api.delete(path, preconditions)
         elif self._turn_is_over(census):
             name = min(each.name for each in census.paid.values())
             self._context.warn_once(

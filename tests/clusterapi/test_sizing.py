@@ -13,7 +13,7 @@ from scalebridge.backend import (
 from scalebridge_clusterapi.failures import failure_of
 from scalebridge_clusterapi.objects import MachineObject
 from tests.clusterapi.crds import OPENSHIFT, V1BETA1, V1BETA2
-from tests.clusterapi.link import MARK, RESIZE, cancel, grow, no_reply, raising, remove
+from tests.clusterapi.link import DELETE, MARK, RESIZE, cancel, grow, no_reply, raising, remove
 from tests.clusterapi.memory import error
 from tests.clusterapi.standin import NO_STOCK, POOL, condition, provider_id
 from tests.support.fleet import SteppedFleet, fake_node_ref
@@ -251,6 +251,19 @@ def test_a_cancelled_machine_that_starts_before_its_controller_acts_is_kept(star
     machines.progress()
     backend.list_groups()
     assert (machines.names(), machines.replicas(), machines.annotations()) == ([A], 1, {})
+
+
+def test_a_cancelled_machine_that_starts_just_before_it_is_deleted_is_kept(start, set_shape, link):
+    machines, backend = start(*set_shape)
+    machines.resize(1)
+    machines.sync()
+    cancel(backend, machines, 1)
+    grow(backend, machines, 1)
+    machines.sync()
+    link.before[DELETE] = machines.boot
+    for _ in range(2):
+        backend.list_groups()
+    assert (link.before, list(machines.instances())) == ({}, [provider_id(A)])
 
 
 @pytest.mark.parametrize("cause", ["stock-out", "overdue"])
