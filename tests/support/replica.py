@@ -171,10 +171,12 @@ class Replica(Lifetime):
 
     def _enter_reinstated(self, before, after):
         """Only what the journal takes counts: another replica's record undoes the rest."""
-        while self.reinstated:
-            group_id, units = self.reinstated.popitem()
-            if units := units & _stored_units(before, group_id) - _stored_units(after, group_id):
-                self.run.world.groups[group_id].ledger.reinstated(units)
+        for group_id, units in self.reinstated.items():
+            if units:
+                units &= _stored_units(before, group_id) - self.open_units(group_id)
+            if entered := units and units - _stored_units(after, group_id):
+                self.run.world.groups[group_id].ledger.reinstated(entered)
+                units -= entered
 
     def open_units(self, group_id):
         group = self.fleet.registry.owned.get(group_id) if self.up else None
