@@ -26,10 +26,7 @@ class StaleReadGuard:
         self._went: dict[str, float] = {}
         # When a description first had each machine, which can be well after its launch.
         self._listed_at: dict[str, float] = {}
-        # Higher desired capacities that others had given up, with when we knew that they had.
-        self._given_up: dict[int, float] = {}
-        # When each desired capacity was last shown, and which machines the last read had.
-        self._shown: dict[int, float] = {}
+        # The machines of the last read.
         self._live: frozenset[str] = frozenset()
         # Machines that a read has dropped: they have gone, or that read went back in time.
         self._dropped: dict[str, float] = {}
@@ -54,8 +51,6 @@ class StaleReadGuard:
             dropped = self._dropped | dict.fromkeys(self._live - group.live, now)
             self._dropped = {key: at for key, at in dropped.items() if now < at + _MEMORY}
             self._live = group.live
-            shown = self._shown | {group.desired_capacity: now}
-            self._shown = {size: at for size, at in shown.items() if now < at + self._read_lag}
             self._went = {key: at for key, at in self._went.items() if now < at + _MEMORY}
             listed_at = dict.fromkeys(group.live, now) | self._listed_at
             self._listed_at = {
@@ -82,16 +77,8 @@ class StaleReadGuard:
         with self._lock:
             self._went[instance_id] = self._clock.monotonic()
 
-    def resized(self, group: AutoScalingGroup, size: int) -> None:
-        """After growth, the core takes any higher size for a newer one."""
-        now = self._clock.monotonic()
-        self._resized_at, self._resized_to = now, size
-        earlier = dict.fromkeys(self._shown.keys() - {group.desired_capacity}, now)
-        self._given_up = {
-            desired: at
-            for desired, at in (self._given_up | earlier).items()
-            if desired > size and now < at + self._read_lag
-        }
+    def resized(self, size: int) -> None:
+        self._resized_at, self._resized_to = self._clock.monotonic(), size
 
     def has_gone(self, group: AutoScalingGroup, instance_id: str) -> bool:
         """Whether it went so lately that this description may be from before."""
@@ -102,7 +89,9 @@ class StaleReadGuard:
         """A machine that is counted after it has gone would be bought again, or removed again."""
         if gone := [key for key in group.live if self.has_gone(group, key)]:
             raise Conflict(f"AWS does not show the termination of {min(gone)} yet")
-        if group.asked_at < self._given_up.get(group.desired_capacity, -math.inf) + self._read_lag:
+        # The core takes any higher size for a newer one, but ours may have overwritten it.
+        recent = group.asked_at < self._resized_at + self._read_lag
+        if recent and group.desired_capacity > self._resized_to:
             raise Conflict("AWS does not show the last desired capacity that was sent yet")
 
     def require_room(self, group: AutoScalingGroup, size: int) -> None:

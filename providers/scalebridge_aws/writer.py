@@ -199,7 +199,7 @@ class Writer:
             DesiredCapacity=size,
             HonorCooldown=False,
         )
-        self._guard.resized(group, size)
+        self._guard.resized(size)
 
 
 def _size(group: AutoScalingGroup) -> int:

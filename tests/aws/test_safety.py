@@ -20,6 +20,11 @@ def test_fault_schedules(world):
     check_schedules(world, 50)
 
 
+@pytest.mark.parametrize("seed", [pytest.param(703975, id="a size that ours overwrote unseen")])
+def test_a_rare_schedule_holds(world, seed):
+    assert not play(world, seed).world.leftovers()
+
+
 def test_a_seed_replays_its_schedule(world):
     assert play(world, 3).trace == play(world, 3).trace != play(world, 4).trace
 
