@@ -119,11 +119,11 @@ class Oracle:
         assert size <= attempt.limit, f"bought up to {size}, past the maximum of {attempt.limit}"
         self._sold(group, attempt.units, amount, attempt.process)
 
-    def reinstated(self, group, units, process):
+    def reinstated(self, group, units, amount, process):
         """It counts as a cancellation and a sale, so neither may reach the cloud as well."""
         self._counts["reinstated"] += 1
-        self.withdrew(group, len(units))
-        self._sold(group, units, len(units), process)
+        self.withdrew(group, amount)
+        self._sold(group, units, amount, process)
 
     def _sold(self, group, asked, amount, process):
         books = self.books[group]

@@ -7,6 +7,7 @@ from scalebridge.fleet.model import events, recording
 from scalebridge.fleet.model import step as model
 from scalebridge.fleet.model.effects import Reinstated
 from scalebridge.fleet.model.instant import Instant
+from scalebridge.fleet.model.writes import Growth
 
 
 class Store:
@@ -61,7 +62,8 @@ class Replica:
         if effects:
             for each in effects:
                 if type(each) is Reinstated:
-                    self._reinstated[group] += [unit.key for unit in each.placeholders]
+                    units = _order_of(self.states[group], each.placeholders)
+                    self._reinstated[group].append((units, len(each.placeholders)))
             self.run.oracle.hear(self, group, effects)
 
     def may_act(self, group):
@@ -91,9 +93,8 @@ class Replica:
         self._updates += 1
         if fault in (None, "lost reply"):
             run.store.save(group, self.name, self._updates, snapshot.record)
-            if units := self._reinstated[group]:
-                run.oracle.reinstated(group, units, self.name)
-                units.clear()
+            while self._reinstated[group]:
+                run.oracle.reinstated(group, *self._reinstated[group].pop(0), self.name)
         if fault is None:
             self._versions[group] = run.store.versions(group)
             self.apply(group, events.Recorded(snapshot))
@@ -108,3 +109,9 @@ class Replica:
         if self.states[group].writes:
             self.apply(group, events.Tick(journal_up=not self.run.store.down))
         self.record(group)
+
+
+def _order_of(state, part):
+    """The units of the order that this part has just been taken from."""
+    orders = [w for w in state.writes.values() if isinstance(w, Growth) and part[-1] in w.taken]
+    return [unit.key for unit in (*part, *(orders[0].placeholders if orders else ()))]

@@ -49,6 +49,7 @@ def test_every_promise_holds_and_every_move_between_phases_is_made(monkeypatch):
         pytest.param(2449674, id="a part of an order, and a cancellation that a kill cut off"),
         pytest.param(2852810, id="a part that holds what another replica has cancelled"),
         pytest.param(2867527, id="the same, where that was a whole order"),
+        pytest.param(2859458, id="the same, where the part took over cancelled capacity"),
     ],
 )
 def test_a_rare_schedule_holds(seed):
