@@ -3,6 +3,8 @@
 By default the few that depend on how it treats a write. All, in a long run or with the real CRDs.
 """
 
+import time
+
 import pytest
 
 from tests.clusterapi import test_removal, test_sizing, test_templates
@@ -12,7 +14,7 @@ from tests.clusterapi.link import Link
 from tests.support.chart import Rendering
 from tests.support.process import require
 from tests.support.runs import SLOW
-from tests.support.waiting import eventually
+from tests.support.waiting import FakeClock, eventually
 
 ALL = bool(REAL_CRDS or SLOW)
 USUAL = (
@@ -47,6 +49,12 @@ def chart_rules():
     backends = [{"type": "clusterapi"}, {"type": "clusterapi", "api_group": V1BETA1.group}]
     rendering = Rendering({"config": {"backends": backends}})
     return rendering.one("ClusterRole", "scalebridge:kube-system")["rules"]
+
+
+@pytest.fixture
+def clock():
+    """From now, as the API server stamps each Machine with its own time."""
+    return FakeClock(time.time())
 
 
 @pytest.fixture

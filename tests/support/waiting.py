@@ -32,11 +32,11 @@ def free_port():
 class FakeClock(Clock):
     """Moves only when something sleeps on it."""
 
-    def __init__(self):
-        self._elapsed = 0.0
+    def __init__(self, start=1_800_000_000):
+        self._start, self._elapsed = start, 0.0
 
     def now(self):
-        return 1_800_000_000 + self._elapsed
+        return self._start + self._elapsed
 
     def monotonic(self):
         return self._elapsed
