@@ -16,7 +16,6 @@ from scalebridge.fleet.model import named_orders
 from scalebridge.fleet.model.effects import OutcomeLost, PollSoon
 from scalebridge.fleet.model.events import Answered
 from scalebridge.fleet.model.lag import SETTLE_TIME, LagGuard, Request, digest
-from scalebridge.fleet.model.placeholders import MOST_UNFILLED
 from scalebridge.fleet.model.plan import named_machines
 from scalebridge.fleet.model.refusal import explain
 from scalebridge.fleet.model.retry import extended, removal_failed, retry_later
@@ -99,16 +98,12 @@ def _without_applied(t: Transition, write: Write, applied: int) -> Write:
         write = t.state.writes[write.id]
     t.drop(write)
     if isinstance(write, Growth):
-        t.state.unfilled += write.placeholders[:applied]
         unwanted = max(applied - len(write.placeholders), 0)
         t.withdraw_from_cloud(unwanted)
         return t.update(
-            write,
-            placeholders=write.placeholders[applied:],
-            taken=(write.taken + write.placeholders[:applied])[-MOST_UNFILLED:],
+            t.accept_part(write, applied),
             cancelled=write.cancelled - unwanted,
             unanswered=None,
-            begun=True,
             delays=0,
             expires_at=max(write.expires_at, t.now.wall + GROWTH_LIFE / 2),
         )

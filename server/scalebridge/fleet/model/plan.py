@@ -126,12 +126,10 @@ def _reinstate(t: Transition, write: Growth, cancellation: Cancellation) -> Grow
         t.update(cancellation, amount=amount)
     else:
         t.drop(cancellation)
-    if not (rest := write.placeholders[len(covered) :]):
-        t.accept(write)
-        return None
-    t.state.unfilled += covered
-    taken = (write.taken + covered)[-MOST_UNFILLED:]
-    return t.update(write, placeholders=rest, taken=taken, begun=True)
+    if len(covered) < len(write.placeholders):
+        return t.accept_part(write, len(covered))
+    t.accept(write)
+    return None
 
 
 def _merged(t: Transition, first: Growth, due: list[Growth]) -> Growth:

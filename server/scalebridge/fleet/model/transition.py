@@ -6,7 +6,12 @@ from typing import Any, TypeVar
 from scalebridge.backend import BackendError, Failure, OutOfCapacity
 from scalebridge.fleet.model.effects import Effect, Reply, WriteAccepted, WriteFailed
 from scalebridge.fleet.model.instant import Instant
-from scalebridge.fleet.model.placeholders import Placeholders, new_placeholders, with_failure
+from scalebridge.fleet.model.placeholders import (
+    MOST_UNFILLED,
+    Placeholders,
+    new_placeholders,
+    with_failure,
+)
 from scalebridge.fleet.model.refusal import Refusal
 from scalebridge.fleet.model.state import Cancelled, Change, GroupState, Keys, Withdrawn
 from scalebridge.fleet.model.writes import (
@@ -80,6 +85,13 @@ class Transition:
         if not refusable:
             self.cancel_named_with(write)
         self.promise(write.id)
+
+    def accept_part(self, write: Growth, count: int) -> Growth:
+        """The cloud has the first units of an order. Returns its rest."""
+        part, rest = write.placeholders[:count], write.placeholders[count:]
+        self.state.unfilled += part
+        taken = (write.taken + part)[-MOST_UNFILLED:]
+        return self.update(write, placeholders=rest, taken=taken, begun=True)
 
     def fail(self, write: Write, cause: BackendError | Refusal) -> None:
         """Give a queued write up, and tell whoever can still be told."""
