@@ -101,6 +101,11 @@ def test_one_that_the_cloud_refuses_ends_and_delays_nothing(cloud, fleet):
     fleet.run(2)
     assert (cloud.writes[1:], fleet.target()) == ([("size", 6)], 6)
 
+    # After growth the cloud's minimum may no longer bind, so the next does not wait its minute.
+    fleet.cancel("a", -1).wait(0)
+    fleet.run(2)
+    assert cloud.writes[2:] == [("size", 5)]
+
 
 def never_cancel(fleet, error):
     def cancel(*arguments):
